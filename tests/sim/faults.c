@@ -120,6 +120,18 @@ void sim_plan_retirement(sim_node *node, double at) {
     plan(node, at, 0, retire);
 }
 
+static void lose_state(sim_world *world, const sim_event *event) {
+    if (!event->node->process.swarm || !can_be_spared(event->node))
+        return;
+    sim_trace(event->node, "has its state deleted");
+    crash(world, event);
+    sim_disk_delete_state(&event->node->disk);
+}
+
+void sim_plan_state_loss(sim_node *node, double at, double seconds) {
+    plan(node, at, seconds, lose_state);
+}
+
 static void copy(sim_world *world, const sim_event *event) {
     sim_node *original = &world->nodes[sim_below(world, event->node->index)];
     sim_trace(event->node, "gets a copy of %s's folder", original->host);

@@ -86,6 +86,11 @@ void sim_disk_copy(sim_node *to, const sim_node *from) {
         to->disk.ledger = (int32_t *)copy_of(from->disk.ledger, from->world->layout.params * sizeof(int32_t)).data;
 }
 
+void sim_disk_delete_state(sim_disk *disk) {
+    disk->has_state = false;
+    free_files(&disk->updates);
+}
+
 void sim_disk_free(sim_disk *disk) {
     free(disk->ledger);
     free_files(&disk->updates);

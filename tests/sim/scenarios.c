@@ -70,6 +70,27 @@ static void calm(sim_world *world) {
     start_nodes(world, world->node_count, sim_between(world, 0, world->wait_for ? 30 : run_seconds(world) / 3));
 }
 
+// Far more nodes that only dial than the few that listen have their usual room for.
+static void few_hosts(sim_world *world) {
+    const size_t hosts = 1 + sim_below(world, 3);
+    world->promises = SIM_FLAWLESS;
+    world->wait_for = (uint32_t)world->node_count - 1;
+    for (sim_node *node = world->nodes + 1; node < world->nodes + world->node_count; node++) {
+        node->listens = node->index < hosts;
+        node->bootstrap = &world->nodes[sim_below(world, HS_MIN(node->index, hosts))];
+    }
+    start_nodes(world, world->node_count, 10);
+}
+
+// One round, so that nobody has seen how long one takes, and far longer than any fixed wait.
+static void long_round(sim_world *world) {
+    world->promises = (sim_promises){.no_resync = true, .every_update_counts = true, .no_warnings = true};
+    world->wait_for = (uint32_t)world->node_count - 1;
+    for (sim_node *node = world->nodes; node < world->nodes + world->node_count; node++)
+        node->step_seconds *= sim_between(world, 250, 300);
+    start_all(world);
+}
+
 static void lockstep(sim_world *world) {
     world->promises = SIM_FLAWLESS;
     world->fixed_data = true;
@@ -77,6 +98,8 @@ static void lockstep(sim_world *world) {
     for (sim_node *node = world->nodes; node < world->nodes + world->node_count; node++) {
         node->step_seconds *= sim_between(world, 0.1, 2);
         node->job_seconds *= sim_between(world, 0.1, 20);
+        if (!world->spec.asset_count && sim_chance(world, 0.3))
+            node->upload = chunk_message_bytes(world) * (double)world->node_count / sim_between(world, 1, 12);
     }
     start_nodes(world, world->node_count, any_length(world));
 }
@@ -105,6 +128,13 @@ static void crashes(sim_world *world) {
     world->disks_rot = sim_chance(world, 0.3);
     for (size_t left = 1 + sim_below(world, 8); left; left--)
         sim_plan_crash(any_node(world), any_time(world), any_length(world));
+    start_all(world);
+}
+
+// The remedy for a damaged ledger.
+static void deleted_state(sim_world *world) {
+    world->promises.no_warnings = true;
+    sim_plan_state_loss(any_node(world), any_time(world), sim_between(world, 0, 4));
     start_all(world);
 }
 
@@ -224,21 +254,25 @@ static void chaos(sim_world *world) {
 typedef struct {
     const char *name;
     void (*plan)(sim_world *world);
+    uint32_t rounds; // 0 for any number
 } scenario;
 
 static const scenario SCENARIOS[] = {
     {"calm", calm},
+    {"few hosts", few_hosts, 2},
+    {"long round", long_round, 1},
     {"lockstep", lockstep},
     {"slow nodes", slow_nodes},
     {"slow links", slow_links},
     {"crashes", crashes},
+    {"deleted state", deleted_state},
     {"blackout", blackout},
     {"freezes", freezes},
     {"flaky links", flaky_links},
     {"short partition", short_partition},
     {"long partition", long_partition},
     {"late joiner", late_joiner},
-    {"hung disk", hung_disk},
+    {"hung disk", hung_disk, 60},
     {"copied folder", copied_folder},
     {"churn", churn},
     {"revocation", revocation},
@@ -251,16 +285,18 @@ static bool attempt(uint64_t seed, uint64_t number, bool verbose, hs_hash *final
     const scenario *chosen = &SCENARIOS[seed % HS_COUNT(SCENARIOS)];
     sim_world made, *world = &made;
     hs_random sizes = {hs_random_at(seed, 1)};
-    const bool large = hs_random_below(&sizes, 24) == 0 && chosen->plan != hung_disk,
+    const bool large = hs_random_below(&sizes, 24) == 0 && !chosen->rounds,
                crowded = !large && hs_random_below(&sizes, 24) == 0;
     const size_t spread = large ? 2 : !crowded ? 4 : hs_random_below(&sizes, 8) ? 12 : 24; // the last are no full mesh
-    sim_world_open(world, seed, 2 + hs_random_below(&sizes, spread), verbose);
+    const size_t fewest = chosen->plan == few_hosts ? HS_USUAL_MOST_LINKS + 2 : 2;
+    sim_world_open(world, seed, fewest + hs_random_below(&sizes, spread), verbose);
     world->scenario = chosen->name;
     world->spec.outer.window = chosen->plan == short_partition ? 8 : 2U << sim_below(world, 3);
     world->spec.outer.sync = chosen->plan == lockstep || sim_chance(world, 0.25) ? HS_SYNC_WAIT : HS_SYNC_OVERLAP;
-    set_round_count(world, chosen->plan == hung_disk ? 60 : 12 + sim_below(world, large ? 1 : 16));
+    set_round_count(world, chosen->rounds ? chosen->rounds : 12 + sim_below(world, large ? 1 : 16));
     sim_found(world, large, chosen->plan != slow_links && sim_chance(world, 0.25));
-    sim_disk_found(world->nodes, sim_chance(world, 0.2) ? 1 + (uint32_t)sim_below(world, 3) : 0);
+    const bool began_alone = !chosen->rounds && sim_chance(world, 0.2);
+    sim_disk_found(world->nodes, began_alone ? 1 + (uint32_t)sim_below(world, 3) : 0);
     world->random.key += number;
     sim_choose_machines(world, 2);
     chosen->plan(world);

@@ -78,6 +78,8 @@ static void end_turn(sim_world *world, const sim_event *event) {
         resume(node);
         sim_trace(node, "trains from round %u, step %u", process->progress.round, process->progress.steps);
     }
+    if (process->turn == HS_TURN_STEP)
+        process->progress.tokens_per_second = (double)hs_spec_step_tokens(&world->spec) / node->step_seconds;
     if (process->turn == HS_TURN_STEP && sim_chance(world, 0.15))
         checkpoint(node);
     process->in_turn = false;

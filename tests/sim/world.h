@@ -227,6 +227,7 @@ void sim_submit(void *context, hs_job *job);
 void sim_host_close(sim_node *node);
 void sim_disk_found(sim_node *node, uint32_t rounds_alone);
 void sim_disk_copy(sim_node *to, const sim_node *from);
+void sim_disk_delete_state(sim_disk *disk);
 void sim_disk_free(sim_disk *disk);
 
 // trainer.c
@@ -236,6 +237,7 @@ hs_buffer sim_body(const sim_world *world, uint64_t key, float scale);
 // faults.c: each is planned for the time `at`, and is over `seconds` later.
 void sim_plan_start(sim_node *node, double at);
 void sim_plan_crash(sim_node *node, double at, double seconds);
+void sim_plan_state_loss(sim_node *node, double at, double seconds);
 void sim_plan_freeze(sim_node *node, double at, double seconds);
 // Its jobs stop coming back, but its links stay alive.
 void sim_plan_disk_hang(sim_node *node, double at, double seconds);
