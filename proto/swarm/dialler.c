@@ -94,8 +94,16 @@ void hs_dialler_answered(hs_swarm *swarm, uint64_t link, uint64_t instance, bool
     contact->instance = instance;
     contact->refused = false;
     contact->failures = had_room ? FAILURES_FORGIVEN_TO : contact->failures + FAILURES_FORGIVEN_TO;
+    contact->times_full = had_room ? 0 : contact->times_full + 1;
     note_reach(swarm, contact, true);
     call_later(swarm, contact);
+}
+
+// Links alone do not show a way in: they may all be to nodes that are shut out too, as on one machine.
+bool hs_dialler_is_shut_out(const hs_swarm *swarm, const hs_contact *contact) {
+    enum { POLITE_CALLS = 3 };
+    return contact->times_full >= POLITE_CALLS &&
+           (!hs_peer_count(swarm) || !hs_instance_is_live(swarm, contact->instance));
 }
 
 static bool all_refuse(const hs_swarm *swarm) {
@@ -131,7 +139,7 @@ bool hs_dialler_is_starting(const hs_swarm *swarm) {
     return false;
 }
 
-size_t hs_reachable_members(const hs_swarm *swarm) {
+static size_t reachable_members(const hs_swarm *swarm) {
     size_t count = swarm->self.address[0] != 0;
     for (const hs_member *member = swarm->members; member < swarm->members + swarm->member_count; member++)
         count += member->address[0] && !member->unreachable && hs_member_is_live(swarm, member);
@@ -139,7 +147,7 @@ size_t hs_reachable_members(const hs_swarm *swarm) {
 }
 
 static void report_lone_host(hs_swarm *swarm) {
-    if (!swarm->live_members || hs_reachable_members(swarm) > 1) {
+    if (!swarm->view.peers || reachable_members(swarm) > 1) {
         swarm->lone_host_since = swarm->now;
     } else if (!swarm->lone_host_reported && swarm->now - swarm->lone_host_since > LONE_HOST_PATIENCE) {
         swarm->lone_host_reported = true;

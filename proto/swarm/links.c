@@ -5,7 +5,7 @@
 
 static const char PURPOSE[] = "hearsay link";
 static const double PING_EVERY = 1, SILENCE_LIMIT = 10, LEAST_SHUNNING = 30;
-enum { SAYS_GUEST = 1, SAYS_NEEDS_SPEC = 2, SAYS_ALONE = 4, SAYS_FULL = 8 };
+enum { SAYS_GUEST = 1, SAYS_NEEDS_SPEC = 2, SAYS_SHUT_OUT = 4, SAYS_FULL = 8 };
 enum { MOST_REFERRALS = 8, FIRST_WINDOW = 256 << 10 };
 
 hs_link *hs_link_find(const hs_swarm *swarm, uint64_t id) {
@@ -156,7 +156,8 @@ static void say_hello(hs_swarm *swarm, const hs_link *link, bool full) {
     hs_put_bytes(out, &proof, sizeof proof);
     hs_put_uint(out, swarm->self.instance);
     hs_put_uint(out, (swarm->guest ? SAYS_GUEST : 0) | (swarm->spec_bytes.size ? 0 : SAYS_NEEDS_SPEC) |
-                         (hs_peer_count(swarm) ? 0 : SAYS_ALONE) | (full ? SAYS_FULL : 0));
+                         (contact && hs_dialler_is_shut_out(swarm, contact) ? SAYS_SHUT_OUT : 0) |
+                         (full ? SAYS_FULL : 0));
     hs_put_text(out, contact ? contact->address : link->host);
     put_referrals(swarm, out, full);
     hs_message_send(swarm, link, false);
@@ -188,15 +189,11 @@ void hs_swarm_link_opened(hs_swarm *swarm, uint64_t id, bool dialled, const uint
         say_hello(swarm, link, false);
 }
 
-// A node that only dials needs a place somewhere, so where reachable members are few they take more than their share.
-static bool has_room(const hs_swarm *swarm, const hs_link *link, bool caller_is_alone) {
-    const size_t peers = hs_peer_count(swarm);
-    if (hs_is_shunned(swarm, link->instance))
-        return false;
-    if (link->guest || peers < HS_USUAL_MOST_LINKS || hs_link_to(swarm, link->instance))
-        return true;
-    return caller_is_alone && peers < HS_MOST_LINKS &&
-           hs_reachable_members(swarm) * HS_USUAL_MOST_LINKS / 2 < swarm->live_members;
+// Every node needs a place somewhere, so where reachable members are few they take more than their share.
+static bool has_room(const hs_swarm *swarm, const hs_link *link, bool caller_is_shut_out) {
+    const size_t most = caller_is_shut_out ? HS_MOST_LINKS : HS_USUAL_MOST_LINKS;
+    return !hs_is_shunned(swarm, link->instance) &&
+           (link->guest || hs_peer_count(swarm) < most || hs_link_to(swarm, link->instance));
 }
 
 static void ping(hs_swarm *swarm, hs_link *link) {
@@ -270,7 +267,7 @@ bool hs_on_hello(hs_swarm *swarm, hs_link *link, hs_fields *fields) {
     learn_referrals(swarm, &referrals);
     if (!link->guest)
         hs_roster_seen_as(swarm, link, seen_as);
-    const bool room = has_room(swarm, link, !link->dialled && (says & SAYS_ALONE)) && !(says & SAYS_FULL);
+    const bool room = has_room(swarm, link, !link->dialled && (says & SAYS_SHUT_OUT)) && !(says & SAYS_FULL);
     if (link->dialled)
         hs_dialler_answered(swarm, link->id, instance, room);
     else

@@ -190,6 +190,5 @@ void hs_roster_advance(hs_swarm *swarm) {
             swarm->members[kept - 1] = *member;
     }
     swarm->member_count = kept;
-    swarm->live_members = live;
     swarm->view.peers = (uint32_t)live;
 }

@@ -136,6 +136,7 @@ typedef struct {
     uint64_t link;     // while it is being dialled or greeted
     bool named, tried, refused, only_testing;
     uint32_t failures;
+    uint32_t times_full; // in a row
     double due_at, complained_at;
 } hs_contact;
 
@@ -198,7 +199,7 @@ struct hs_swarm {
     size_t revocation_count;
 
     hs_member self, *members; // in order of instance
-    size_t member_count, live_members;
+    size_t member_count;
     uint16_t listen_port;
     int address_rank;
     hs_contact *contacts;
@@ -335,7 +336,8 @@ hs_contact *hs_dialler_learn(hs_swarm *swarm, const char *address, uint64_t inst
 hs_contact *hs_dialler_contact_of(const hs_swarm *swarm, uint64_t link);
 void hs_dialler_answered(hs_swarm *swarm, uint64_t link, uint64_t instance, bool had_room);
 void hs_dialler_failed(hs_swarm *swarm, uint64_t link, bool refused, const char *why);
-size_t hs_reachable_members(const hs_swarm *swarm);
+// Whether this node has no other way into that address's swarm, since referrals have had time and led nowhere.
+bool hs_dialler_is_shut_out(const hs_swarm *swarm, const hs_contact *contact);
 // Whether an address has yet to answer its first call.
 bool hs_dialler_is_starting(const hs_swarm *swarm);
 void hs_dialler_advance(hs_swarm *swarm);
