@@ -75,7 +75,13 @@ static bool is_straggler(const hs_swarm *swarm, const hs_member *member) {
            2 * link->tokens_per_second < swarm->progress.tokens_per_second;
 }
 
-static bool all_have_signed(const hs_swarm *swarm, const hs_round *round, uint32_t number) {
+// A header outruns its body, which may be several hops away and have no holder here yet.
+static bool has_delivered(const hs_round *round, const hs_member *member) {
+    const hs_entry *entry = entry_by(round, member->instance);
+    return entry && entry->state != HS_UPDATE_WANTED;
+}
+
+static bool all_have_delivered(const hs_swarm *swarm, const hs_round *round, uint32_t number) {
     const bool last = number + 1 == hs_spec_rounds(swarm->spec);
     // A member that waits for others may be about to hear of them, as this node did.
     const bool count_waiting = swarm->now - round->closed_at < STARTER_PATIENCE;
@@ -83,7 +89,7 @@ static bool all_have_signed(const hs_swarm *swarm, const hs_round *round, uint32
         const bool expected = member->state == HS_MEMBER_TRAINING
                                   ? member->from_round <= number
                                   : member->state == HS_MEMBER_WAITING && member->from_round == number && count_waiting;
-        if (expected && !entry_by(round, member->instance) && (last || !is_straggler(swarm, member)))
+        if (expected && !has_delivered(round, member) && (last || !is_straggler(swarm, member)))
             return false;
     }
     return true;
@@ -101,7 +107,7 @@ static bool may_enter(const hs_swarm *swarm, const hs_round *round, uint32_t num
              : LEAST_PATIENCE + OVERDUE_AFTER * swarm->view.round_seconds + 4 * hs_longest_round_trip(swarm);
     const bool overdue = !waits && swarm->now - round->closed_at > patience;
     if (!hs_round_is_arriving(swarm, round))
-        return overdue || swarm->heard > number + 1 || all_have_signed(swarm, round, number);
+        return overdue || swarm->heard > number + 1 || all_have_delivered(swarm, round, number);
     // Most of a round now is worth more than all of it late; this node's update alone is worth less than none.
     return overdue && 2 * round->pending < round->count && !own_is_unchecked(swarm, round);
 }
