@@ -61,7 +61,7 @@ static bool may_leave(hs_swarm *swarm) {
     }
     const bool alone = !has_other_author(swarm, last) && !has_other_author(swarm, before);
     swarm->view.confirmed = !disputed && (alone || hs_hash_equal(&swarm->confirmed, &swarm->view.top.digest));
-    const double waited = swarm->now - swarm->done_at, round_seconds = swarm->view.round_seconds;
+    const double waited = swarm->now - swarm->done_at, round_seconds = hs_round_seconds(swarm);
     if (!all_done)
         return swarm->now - HS_MAX(swarm->done_at, swarm->served_at) > AGREE_PATIENCE + round_seconds;
     if (!swarm->view.confirmed && waited < CONFIRM_PATIENCE)

@@ -70,8 +70,7 @@ void hs_link_drop(hs_swarm *swarm, hs_link *link, hs_bye reason, const char *why
 void hs_link_shun(hs_swarm *swarm, hs_link *link) {
     const size_t place = swarm->next_shunned++ % HS_MOST_SHUNNED;
     swarm->shunned[place].instance = link->instance;
-    swarm->shunned[place].until =
-        swarm->now + LEAST_SHUNNING + 2 * swarm->spec->outer.window * swarm->view.round_seconds;
+    swarm->shunned[place].until = swarm->now + LEAST_SHUNNING + 2 * swarm->spec->outer.window * hs_round_seconds(swarm);
     hs_notice(swarm, true, "%s sent a chunk that does not match its hash; check that machine", link->label);
     hs_link_drop(swarm, link, HS_BYE_FAULT, "it serves wrong data");
 }

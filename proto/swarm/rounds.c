@@ -31,6 +31,13 @@ void hs_rounds_hear(hs_swarm *swarm, uint32_t round) {
     }
 }
 
+double hs_round_seconds(const hs_swarm *swarm) {
+    const double speed = swarm->progress.tokens_per_second;
+    if (swarm->view.round_seconds > 0 || !swarm->spec || speed <= 0)
+        return swarm->view.round_seconds;
+    return (double)hs_spec_round_tokens(swarm->spec, 0) / speed;
+}
+
 bool hs_trainer_is_ready(const hs_swarm *swarm) {
     return swarm->caught_up && swarm->progress.history == swarm->history;
 }
@@ -103,8 +110,8 @@ static bool own_is_unchecked(const hs_swarm *swarm, const hs_round *round) {
 static bool may_enter(const hs_swarm *swarm, const hs_round *round, uint32_t number) {
     const bool waits = swarm->spec->outer.sync == HS_SYNC_WAIT, last = number + 1 == hs_spec_rounds(swarm->spec);
     const double patience =
-        last ? LAST_ROUND_PATIENCE + swarm->view.round_seconds
-             : LEAST_PATIENCE + OVERDUE_AFTER * swarm->view.round_seconds + 4 * hs_longest_round_trip(swarm);
+        last ? LAST_ROUND_PATIENCE + hs_round_seconds(swarm)
+             : LEAST_PATIENCE + OVERDUE_AFTER * hs_round_seconds(swarm) + 4 * hs_longest_round_trip(swarm);
     const bool overdue = !waits && swarm->now - round->closed_at > patience;
     if (!hs_round_is_arriving(swarm, round))
         return overdue || swarm->heard > number + 1 || all_have_delivered(swarm, round, number);

@@ -405,6 +405,8 @@ void hs_manifest_advance(hs_swarm *swarm);
 void hs_rounds_begin(hs_swarm *swarm, const hs_mark *settled);
 void hs_rounds_hear(hs_swarm *swarm, uint32_t round);
 void hs_rounds_entered(hs_swarm *swarm, const hs_job *job);
+// As measured or, until two rounds have closed, at this node's own speed; 0 before its first step.
+double hs_round_seconds(const hs_swarm *swarm);
 bool hs_trainer_is_ready(const hs_swarm *swarm);
 // Returns the status's `unfinished`.
 uint32_t hs_rounds_advance(hs_swarm *swarm);

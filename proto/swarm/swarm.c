@@ -56,7 +56,7 @@ void hs_submit(hs_swarm *swarm, hs_job job) {
 }
 
 bool hs_host_is_stuck(const hs_swarm *swarm) {
-    return swarm->jobs_out && swarm->now - swarm->host_moved_at > HOST_PATIENCE + swarm->view.round_seconds;
+    return swarm->jobs_out && swarm->now - swarm->host_moved_at > HOST_PATIENCE + hs_round_seconds(swarm);
 }
 
 static void use_key(hs_swarm *swarm, const hs_seed *seed) {

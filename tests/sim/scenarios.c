@@ -87,7 +87,7 @@ static void long_round(sim_world *world) {
     world->promises = (sim_promises){.no_resync = true, .every_update_counts = true, .no_warnings = true};
     world->wait_for = (uint32_t)world->node_count - 1;
     for (sim_node *node = world->nodes; node < world->nodes + world->node_count; node++)
-        node->step_seconds *= sim_between(world, 250, 300);
+        node->step_seconds *= sim_between(world, 300, 400);
     start_all(world);
 }
 
