@@ -106,9 +106,8 @@ void hs_joining_job_done(hs_swarm *swarm, const hs_job *job) {
 }
 
 void hs_joining_follow(hs_swarm *swarm, const hs_link *peer) {
-    // The old key may have signed rounds that lie ahead in the new history.
-    if (swarm->has_stored_state)
-        hs_take_new_key(swarm);
+    // The old key may have signed rounds that lie ahead in the new history, even if its state has since been deleted.
+    hs_take_new_key(swarm);
     // Start halfway through the peer's open rounds: the oldest would settle before their updates got here.
     const uint32_t back = (swarm->spec->outer.window + 1) / 2,
                    entered = HS_MIN(peer->status.entered, hs_peer_top(peer));
