@@ -72,8 +72,8 @@ bool hs_swarm_advance(hs_swarm *swarm, double now, hs_error *err);
 typedef enum {
     HS_PHASE_CONNECTING, // for the spec
     HS_PHASE_ASSETS,
-    HS_PHASE_STATE,
-    HS_PHASE_WAITING, // for the trainer, or for --wait-for
+    HS_PHASE_STATE,   // fetching it from peers
+    HS_PHASE_WAITING, // for the stored state, the trainer, or --wait-for
     HS_PHASE_TRAINING,
     HS_PHASE_FINISHING,
     HS_PHASE_DONE, // the node may leave

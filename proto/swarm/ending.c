@@ -75,7 +75,7 @@ static hs_phase phase_of(hs_swarm *swarm) {
         return HS_PHASE_CONNECTING;
     if (!swarm->has_assets)
         return HS_PHASE_ASSETS;
-    if (swarm->ledger != HS_LEDGER_WHOLE)
+    if (swarm->ledger != HS_LEDGER_WHOLE && swarm->ledger != HS_LEDGER_LOADING)
         return HS_PHASE_STATE;
     if (!hs_trainer_is_ready(swarm) || !swarm->started)
         return HS_PHASE_WAITING;

@@ -38,6 +38,8 @@ static void advance(sim_node *node) {
     if (view->pace.entered != before->entered || view->pace.settled != before->settled)
         sim_trace(node, "has settled %u, entered %u, heard %u; top %.8s", view->pace.settled, view->pace.entered,
                   view->pace.heard, hs_hash_hex(&view->top.digest).text);
+    if (view->phase == HS_PHASE_STATE && node == world->nodes && world->promises.no_resync)
+        sim_fail(world, "the founder says that it fetches the state");
     node->process.pace = view->pace;
     node->most_links = HS_MAX(node->most_links, view->links);
     if (view->confirmed)
