@@ -82,10 +82,11 @@ static bool is_straggler(const hs_swarm *swarm, const hs_member *member) {
            2 * link->tokens_per_second < swarm->progress.tokens_per_second;
 }
 
-// A header outruns its body, which may be several hops away and have no holder here yet.
-static bool has_delivered(const hs_round *round, const hs_member *member) {
+// A header outruns its body, which may be several hops away and have no holder here yet. But a header that is still
+// missing when the next round is heard of is not coming.
+static bool is_awaited(const hs_swarm *swarm, const hs_round *round, uint32_t number, const hs_member *member) {
     const hs_entry *entry = entry_by(round, member->instance);
-    return entry && entry->state != HS_UPDATE_WANTED;
+    return entry ? entry->state == HS_UPDATE_WANTED : swarm->heard == number + 1;
 }
 
 static bool all_have_delivered(const hs_swarm *swarm, const hs_round *round, uint32_t number) {
@@ -96,7 +97,7 @@ static bool all_have_delivered(const hs_swarm *swarm, const hs_round *round, uin
         const bool expected = member->state == HS_MEMBER_TRAINING
                                   ? member->from_round <= number
                                   : member->state == HS_MEMBER_WAITING && member->from_round == number && count_waiting;
-        if (expected && !has_delivered(round, member) && (last || !is_straggler(swarm, member)))
+        if (expected && is_awaited(swarm, round, number, member) && (last || !is_straggler(swarm, member)))
             return false;
     }
     return true;
@@ -114,7 +115,7 @@ static bool may_enter(const hs_swarm *swarm, const hs_round *round, uint32_t num
              : LEAST_PATIENCE + OVERDUE_AFTER * hs_round_seconds(swarm) + 4 * hs_longest_round_trip(swarm);
     const bool overdue = !waits && swarm->now - round->closed_at > patience;
     if (!hs_round_is_arriving(swarm, round))
-        return overdue || swarm->heard > number + 1 || all_have_delivered(swarm, round, number);
+        return overdue || all_have_delivered(swarm, round, number);
     // Most of a round now is worth more than all of it late; this node's update alone is worth less than none.
     return overdue && 2 * round->pending < round->count && !own_is_unchecked(swarm, round);
 }

@@ -98,7 +98,7 @@ static void lockstep(sim_world *world) {
     for (sim_node *node = world->nodes; node < world->nodes + world->node_count; node++) {
         node->step_seconds *= sim_between(world, 0.1, 2);
         node->job_seconds *= sim_between(world, 0.1, 20);
-        if (!world->spec.asset_count && sim_chance(world, 0.3))
+        if (!world->spec.asset_count && sim_chance(world, 0.5))
             node->upload = chunk_message_bytes(world) * (double)world->node_count / sim_between(world, 1, 12);
     }
     start_nodes(world, world->node_count, any_length(world));
