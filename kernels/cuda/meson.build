@@ -32,10 +32,13 @@ if with_cudnn
   cuda_defines += ['-DHS_WITH_CUDNN']
 endif
 
-# Code for sm_80 runs on all of Ampere and Ada. Chips after Hopper compile the PTX when they first load it.
+# Code for sm_80 runs on all of Ampere and Ada. Other chips compile the PTX when they first load it, which a driver
+# older than the toolkit cannot do, so Blackwell gets its own code from a toolkit that knows it.
+known_chips = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+chips = 'sm_80,sm_90' + ('sm_120' in known_chips ? ',sm_100,sm_120' : '')
 compile_kernels = generator(nvcc, output: '@BASENAME@.cu.o', depfile: '@BASENAME@.cu.d',
   arguments: ['-std=c++17', '-O2', '-lineinfo', '-prec-div=false', '-prec-sqrt=false',
-    '-I' + meson.project_source_root(), '-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]',
+    '-I' + meson.project_source_root(), '-gencode=arch=compute_80,code=[@0@,compute_80]'.format(chips),
     '-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics',
     '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 
