@@ -114,7 +114,7 @@ struct hs_backend {
     void (*embed_backward)(hs_device *device, const hs_embedding *op, float *d_token_table, float *d_position_table,
                            const void *d_out);
 
-    // `out_type` is the device's type or fp32.
+    // `out_type` is the device's type or, without a bias, fp32.
     void (*linear)(hs_device *device, const hs_linear *op, void *out, hs_type out_type, const void *in);
     void (*linear_backward_input)(hs_device *device, const hs_linear *op, void *d_in, const void *d_out);
     // Overwrites d_weight, or adds to it. Always adds to d_bias, which may be NULL.

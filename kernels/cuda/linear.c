@@ -74,12 +74,9 @@ bool hs_cublas_open(hs_gpu *gpu) {
     if (!hs_cuda_load(HS_CUDA_LIBRARY("cublasLt", CUBLAS_VER_MAJOR), symbols, HS_COUNT(symbols), &err))
         return hs_cuda_fail(gpu, "%s", err.message);
     const uint64_t workspace_bytes = WORKSPACE_BYTES;
-    // Partial sums of a split product stay in fp32 and are added in a fixed order.
-    const uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     return check(gpu, cublas->cublasLtCreate(&cublas->handle)) &&
            check(gpu, cublas->cublasLtMatmulPreferenceCreate(&cublas->preference)) &&
            prefer(gpu, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes) &&
-           prefer(gpu, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions) &&
            hs_cuda_check(gpu, cudaMalloc(&cublas->workspace, WORKSPACE_BYTES), "making cuBLASLt's workspace");
 }
 
@@ -141,6 +138,14 @@ static bool promise_alignment(hs_gpu *gpu, cublasLtMatmulPreferenceAttributes_t 
     return prefer(gpu, matrix, &bytes, sizeof bytes);
 }
 
+// The partial sums of a product that is split along k must stay in fp32. In an fp32 output they may be added in place,
+// in a fixed order, which is the only way to split a weight's gradient whose parts outgrow the workspace.
+static bool allow_splitting(hs_gpu *gpu, hs_type d_type) {
+    const uint32_t ways =
+        d_type == HS_TYPE_FP32 ? CUBLASLT_REDUCTION_SCHEME_MASK : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    return prefer(gpu, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &ways, sizeof ways);
+}
+
 static bool make_plan(hs_gpu *gpu, plan *made, const product *job) {
     hs_cublas *cublas = gpu->cublas;
     const int32_t op_a = job->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N,
@@ -155,7 +160,7 @@ static bool make_plan(hs_gpu *gpu, plan *made, const product *job) {
            set_bias(gpu, made, job->bias) &&
            lay_out(gpu, &made->a, gpu->device.type, job->m, job->k, job->transpose_a) &&
            lay_out(gpu, &made->b, gpu->device.type, job->k, job->n, job->transpose_b) &&
-           lay_out(gpu, &made->d, job->d_type, job->m, job->n, false) &&
+           lay_out(gpu, &made->d, job->d_type, job->m, job->n, false) && allow_splitting(gpu, job->d_type) &&
            promise_alignment(gpu, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, job->a) &&
            promise_alignment(gpu, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, job->b) &&
            promise_alignment(gpu, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, job->d) &&
@@ -196,15 +201,8 @@ static void multiply(hs_gpu *gpu, const product *job) {
 }
 
 void hs_cuda_linear(hs_device *device, const hs_linear *op, void *out, hs_type out_type, const void *in) {
-    hs_gpu *gpu = hs_gpu_of(device);
-    product job = {op->outputs, op->rows,         op->inputs, .transpose_a = true, .a = op->weight,
-                   .b = in,     .bias = op->bias, .d = out,   .d_type = out_type};
-    if (op->bias && out_type != device->type) { // cuBLASLt takes a bias only in the output's type
-        float *widened = hs_cuda_scratch(gpu, op->outputs * sizeof(float));
-        hs_cuda_sum_columns(gpu, widened, false, op->bias, device->type, 1, op->outputs);
-        job.bias = widened;
-    }
-    multiply(gpu, &job);
+    multiply(hs_gpu_of(device), &(product){op->outputs, op->rows, op->inputs, .transpose_a = true, .a = op->weight,
+                                           .b = in, .bias = op->bias, .d = out, .d_type = out_type});
 }
 
 void hs_cuda_linear_backward_input(hs_device *device, const hs_linear *op, void *d_in, const void *d_out) {

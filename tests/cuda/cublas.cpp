@@ -149,7 +149,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
     const Product p = checked_product(operation, a, b, c, d);
     const Algorithm found = {*(const Preference *)preference, 1U << __builtin_ctzll((uintptr_t)p.operation.bias | 256),
                              signature_of(p)};
-    require(found.promised.reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, "partial sums could be kept in bf16");
+    require(p.d.type == CUDA_R_32F || found.promised.reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+            "partial sums could be kept in bf16");
     results[0] = {};
     memcpy(&results[0].algo, &found, sizeof found);
     *count = 1;

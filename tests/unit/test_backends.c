@@ -29,14 +29,14 @@ static void check_embed(rig *test) {
     EXPECT(test, d_positions);
 }
 
-static void check_linear_of(rig *test, size_t rows, uint32_t inputs, uint32_t outputs, bool biased, bool add,
-                            hs_type out_type) {
+// The case with a bias also adds to the weight's gradient.
+static void check_linear_of(rig *test, size_t rows, uint32_t inputs, uint32_t outputs, bool biased, hs_type out_type) {
     array in = elements(test, rows * inputs), weight = elements(test, (size_t)outputs * inputs),
           bias = elements(test, outputs);
     array out = array_between(test, out_type, rows * outputs, -1, 1), d_out = elements(test, out.count);
     array d_in = elements(test, in.count), d_weight = floats(test, weight.count), d_bias = floats(test, outputs);
     memset(d_in.values, 0, d_in.count * sizeof(double));
-    memset(d_weight.values, 0, add ? 0 : d_weight.count * sizeof(double));
+    memset(d_weight.values, 0, biased ? 0 : d_weight.count * sizeof(double));
     for (size_t at = 0; at < out.count; at++) {
         const size_t row = at / outputs, output = at % outputs;
         out.values[at] = biased ? bias.values[output] : 0;
@@ -51,7 +51,7 @@ static void check_linear_of(rig *test, size_t rows, uint32_t inputs, uint32_t ou
     const hs_linear op = {weight.on_device, biased ? bias.on_device : NULL, rows, inputs, outputs};
     ops->linear(test->device, &op, out.on_device, out_type, in.on_device);
     ops->linear_backward_input(test->device, &op, d_in.on_device, d_out.on_device);
-    ops->linear_backward_weight(test->device, &op, d_weight.on_device, add, biased ? d_bias.on_device : NULL,
+    ops->linear_backward_weight(test->device, &op, d_weight.on_device, biased, biased ? d_bias.on_device : NULL,
                                 d_out.on_device, in.on_device);
     EXPECT(test, out);
     EXPECT(test, d_in);
@@ -66,8 +66,8 @@ static void check_linear(rig *test) {
                                {7, 21, 1089}, {5, 1, 1},   {65, 65, 1025}};
     for (size_t i = 0; i < (test->misaligned ? HS_COUNT(odd) : HS_COUNT(round)); i++) {
         const uint32_t *size = test->misaligned ? odd[i] : round[i];
-        check_linear_of(test, size[0], size[1], size[2], i % 2, i % 2, test->device->type);
-        check_linear_of(test, size[0], size[1], size[2], !(i % 2), !(i % 2), i % 3 ? HS_TYPE_FP32 : test->device->type);
+        check_linear_of(test, size[0], size[1], size[2], true, test->device->type);
+        check_linear_of(test, size[0], size[1], size[2], false, i % 3 ? HS_TYPE_FP32 : test->device->type);
     }
 }
 
@@ -232,7 +232,8 @@ static double attention_tolerance(const rig *test) {
 }
 
 static void check_attention(rig *test) {
-    const hs_attention round[] = {{2, 128, 2, 2, 32}, {1, 64, 4, 1, 64}, {1, 32, 1, 1, 128}};
+    // On a GPU with cuDNN, the second is long enough for it.
+    const hs_attention round[] = {{2, 128, 2, 2, 32}, {1, LONGEST, 2, 1, 64}, {1, 32, 1, 1, 128}};
     const hs_attention odd[] = {{2, 75, 6, 2, 22}, {3, 1, 2, 1, 7}, {1, 161, 1, 1, 81}, {1, 9, 1, 1, 256}};
     for (size_t i = 0; i < (test->misaligned ? HS_COUNT(odd) : HS_COUNT(round)); i++) {
         attention_case all = attention_case_of(test, test->misaligned ? odd[i] : round[i]);
