@@ -85,12 +85,9 @@ int hs_gpu_count(const char *device, hs_error *err) {
 #ifdef HS_WITH_CUDA
 static bool open_card(const hs_model_options *options, const char *name, hs_device **gpu, hs_error *err) {
     const bool automatic = !strcmp(name, "auto");
-    const int count = hs_gpu_count(name, err),
-              index = strchr(name, ':') ? (int)strtol(strchr(name, ':') + 1, NULL, 10) : 0;
-    if (!count)
+    if (!hs_gpu_count(name, err))
         return automatic;
-    if (index >= count)
-        return hs_fail_call(err, "node.device is %s, but the last GPU here is cuda:%d", name, count - 1);
+    const int index = strchr(name, ':') ? (int)strtol(strchr(name, ':') + 1, NULL, 10) : 0;
     const hs_type type = options->compute->precision == HS_PRECISION_FP32 ? HS_TYPE_FP32 : HS_TYPE_BF16;
     *gpu = hs_cuda_open(index, type, err);
     if (!*gpu && automatic) {

@@ -13,6 +13,6 @@ bool hs_open_gpu(const hs_model_options *options, hs_device **gpu, hs_error *err
 // The budgets are what is free, or node.memory if that is less. A NULL `gpu` means the CPU.
 hs_target hs_target_here(const hs_compute_settings *compute, int threads, const hs_device *gpu);
 
-// Takes two tiny steps on `device` and on the CPU, and refuses a mismatch. It closes the device, since a device records
-// only one model's step.
+// Takes a few tiny steps on `device` and on the CPU, and refuses a mismatch. It closes the device, since a device
+// records only one model's step.
 bool hs_check_device(hs_device *device, const hs_shape *like, hs_error *err);

@@ -18,23 +18,13 @@ extern dim3 blockDim, gridDim;
 void __syncthreads();
 void __syncwarp();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
-float __shfl_sync(unsigned mask, float value, int lane);
-unsigned __ballot_sync(unsigned mask, int predicate);
 
 static inline float __uint_as_float(uint32_t bits) {
     return __builtin_bit_cast(float, bits);
 }
 
-static inline int __ffs(int bits) {
-    return __builtin_ffs(bits);
-}
-
 static inline float rsqrtf(float x) {
     return 1 / sqrtf(x);
-}
-
-static inline float __fdividef(float a, float b) {
-    return a / b;
 }
 
 static inline int min(int a, int b) {

@@ -16,7 +16,7 @@ dim3 blockDim, gridDim;
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 
 enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 128 << 10, MOST_COPIES = 64 };
-enum State { FINISHED, AT_BARRIER, AT_SYNC, AT_SHUFFLE, AT_BALLOT, AT_LOAD, AT_MULTIPLY, READY };
+enum State { FINISHED, AT_BARRIER, AT_SYNC, AT_SHUFFLE, AT_LOAD, AT_MULTIPLY };
 
 struct Copy {
     void *to;
@@ -150,22 +150,10 @@ UNCHECKED static const Offer *exchange(State instruction, Offer mine) {
     return all;
 }
 
-float __shfl_sync(unsigned mask, float value, int lane) {
-    require(mask == 0xffffffff && lane >= 0 && lane < WARP, "a shuffle must take the whole warp and name a lane");
-    return __uint_as_float(exchange(AT_SHUFFLE, {{__builtin_bit_cast(uint32_t, value)}})[lane].words[0]);
-}
-
 float __shfl_xor_sync(unsigned mask, float value, int distance) {
-    return __shfl_sync(mask, value, threadIdx.x % WARP ^ distance);
-}
-
-unsigned __ballot_sync(unsigned mask, int predicate) {
-    require(mask == 0xffffffff, "a ballot must take the whole warp");
-    const Offer *all = exchange(AT_BALLOT, {{predicate != 0}});
-    unsigned votes = 0;
-    for (int lane = 0; lane < WARP; lane++)
-        votes |= all[lane].words[0] << lane;
-    return votes;
+    require(mask == 0xffffffff && distance > 0 && distance < WARP, "a shuffle must take the whole warp and stay in it");
+    const Offer *all = exchange(AT_SHUFFLE, {{__builtin_bit_cast(uint32_t, value)}});
+    return __uint_as_float(all[threadIdx.x % WARP ^ distance].words[0]);
 }
 
 uint32_t pack_bf16(float low, float high) {

@@ -5,12 +5,9 @@
 #include "base/units.h"
 #include "node/model/device.h"
 #include "node/model/state.h"
+#include "tests/unit/unit.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 enum { BATCH = 5, CONTEXT = 19, VOCAB = 70, TOKENS = BATCH * CONTEXT, MOST_PARAMS = 60000 };
 
@@ -72,8 +69,7 @@ static weights trained(const hs_shape *shape, hs_plan plan, hs_pool *pool, uint6
     return found;
 }
 
-static void recomputing_and_stepping_early_change_nothing(void **state) {
-    (void)state;
+TEST(recomputing_and_stepping_early_change_nothing) {
     for (int variant = 0; variant < 4; variant++) {
         const hs_shape *shape = variant & 1 ? &gpt2 : &llama;
         const hs_type type = variant & 2 ? HS_TYPE_BF16 : HS_TYPE_FP32;
@@ -90,8 +86,7 @@ static void recomputing_and_stepping_early_change_nothing(void **state) {
     }
 }
 
-static void threads_repeat_themselves(void **state) {
-    (void)state;
+TEST(threads_repeat_themselves) {
     hs_pool *pool = hs_pool_open(3, &err);
     const hs_plan plan = {HS_TYPE_BF16, true, HS_MOMENTS_8BIT, .micro_batch = BATCH};
     const weights first = trained(&llama, plan, pool, 5, 1e-2f, 1), second = trained(&llama, plan, pool, 5, 1e-2f, 1);
@@ -101,16 +96,14 @@ static void threads_repeat_themselves(void **state) {
 
 // Each step is about a hundredth of the gap between bf16 weights. Left alone, the rounding errors would add up to
 // most of the movement.
-static void bf16_weights_keep_small_steps_and_little_noise(void **state) {
-    (void)state;
+TEST(bf16_weights_keep_small_steps_and_little_noise) {
     const weights initial = trained(&llama, (hs_plan){HS_TYPE_BF16}, NULL, 0, 0, 1);
     const weights exact = trained(&llama, (hs_plan){HS_TYPE_BF16}, NULL, 300, 2e-5f, 1);
     const weights lean = trained(&llama, (hs_plan){HS_TYPE_BF16, true, HS_MOMENTS_8BIT}, NULL, 300, 2e-5f, 1);
     assert_true(distance(&lean, &exact) < 0.2 * distance(&exact, &initial));
 }
 
-static void a_step_inside_the_backward_pass_is_clipped(void **state) {
-    (void)state;
+TEST(a_step_inside_the_backward_pass_is_clipped) {
     hs_model *model = open_model(&llama, (hs_plan){.step_in_backward = true}, NULL);
     const float clip = 0.01f;
     assert_true(take_step(model, 1, 0, clip).gradient_norm > 20 * clip);
@@ -125,8 +118,7 @@ static void a_step_inside_the_backward_pass_is_clipped(void **state) {
     hs_model_close(model);
 }
 
-static void a_gradient_that_is_not_finite_changes_nothing(void **state) {
-    (void)state;
+TEST(a_gradient_that_is_not_finite_changes_nothing) {
     for (int early = 0; early < 2; early++) {
         hs_model *model = open_model(&gpt2, (hs_plan){HS_TYPE_BF16, .step_in_backward = early}, NULL);
         const uint64_t offset = model->tensors.items[4].offset;
@@ -158,8 +150,7 @@ static bool take_piece(void *context, void *data, size_t size, hs_error *error) 
     return true;
 }
 
-static void moments_load_under_any_plan(void **state) {
-    (void)state;
+TEST(moments_load_under_any_plan) {
     for (int pair = 0; pair < 9; pair++) {
         hs_model *saver = open_model(&llama, (hs_plan){.moments = pair / 3, .step_in_backward = true}, NULL);
         hs_model *loader = open_model(&llama, (hs_plan){.moments = pair % 3, .step_in_backward = true}, NULL);
@@ -183,8 +174,7 @@ static void moments_load_under_any_plan(void **state) {
     }
 }
 
-static void decoding_between_steps_leaves_training_alone(void **state) {
-    (void)state;
+TEST(decoding_between_steps_leaves_training_alone) {
     hs_model *model = open_model(&gpt2, (hs_plan){0}, NULL);
     const int32_t tokens[CONTEXT + 1] = {0};
     float logits[VOCAB];
@@ -213,8 +203,7 @@ static void adamw_half(hs_device *device, const hs_adamw *op, const hs_step_scal
     sound->adamw(device, &part, step);
 }
 
-static void the_device_check_passes_sound_devices_only(void **state) {
-    (void)state;
+TEST(the_device_check_passes_sound_devices_only) {
     for (hs_type type = HS_TYPE_FP32; type <= HS_TYPE_BF16; type++) {
         assert_true(hs_check_device(hs_cpu_open(type, HS_CPU_BASELINE, NULL, &err), &gpt2, &err));
         assert_true(hs_check_device(hs_cpu_open(type, hs_cpu_best_level(), NULL, &err), &llama_7b, &err));
@@ -227,13 +216,12 @@ static void the_device_check_passes_sound_devices_only(void **state) {
                 faulty.adamw = adamw_half;
             device->ops = &faulty;
             assert_false(hs_check_device(device, &llama_7b, &err));
-            assert_non_null(strstr(err.message, "disagrees with the CPU"));
+            assert_mentions(err.message, "disagrees with the CPU");
         }
     }
 }
 
-static void less_memory_gives_leaner_plans_and_then_a_refusal(void **state) {
-    (void)state;
+TEST(less_memory_gives_leaner_plans_and_then_a_refusal) {
     hs_tensors tensors;
     hs_arrangement arrangement;
     assert_true(hs_tensors_of(&llama_7b, &tensors, &err) &&
