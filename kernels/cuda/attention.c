@@ -55,7 +55,8 @@ static bool run_cudnn(hs_gpu *gpu, const choice *chosen, const hs_attention_job 
     return !scratch || hs_cudnn_attend(chosen->plan, job, scratch, err);
 }
 
-static bool agree(const hs_bf16 *theirs, const hs_bf16 *ours, size_t rows, size_t stride, size_t first, size_t end) {
+static bool columns_agree(const hs_bf16 *theirs, const hs_bf16 *ours, size_t rows, size_t stride, size_t first,
+                          size_t end) {
     double error = 0, size = 0;
     for (size_t row = 0; row < rows; row++)
         for (size_t at = row * stride + first; at < row * stride + end; at++) {
@@ -66,25 +67,53 @@ static bool agree(const hs_bf16 *theirs, const hs_bf16 *ours, size_t rows, size_
     return !isfinite(size) || error <= tolerance * tolerance * size;
 }
 
-// Runs both ways and compares the last sequence. This is the one place where a step waits for the GPU.
-static bool prove(hs_gpu *gpu, const choice *chosen, const hs_attention_job *job, hs_error *err) {
-    const size_t stride = job->d_qkv ? job->qkv_stride : job->out_stride, count = stride * job->length;
-    const hs_bf16 *result = (const hs_bf16 *)(job->d_qkv ? job->d_qkv : job->out) + (job->sequences - 1) * count;
-    const size_t key_columns = (size_t)job->kv_heads * job->head_size;
-    hs_bf16 *theirs = calloc(2 * count, sizeof *theirs);
-    if (!theirs)
+// What a pass leaves for its last sequence, on the host.
+typedef struct {
+    hs_bf16 *rows; // the output, or the gradient
+    float *log_sums;
+} outcome;
+
+static size_t result_stride(const hs_attention_job *job) {
+    return job->d_qkv ? job->qkv_stride : job->out_stride;
+}
+
+static bool fetch_outcome(hs_gpu *gpu, const hs_attention_job *job, outcome *found, hs_error *err) {
+    const size_t count = result_stride(job) * job->length, sums = (size_t)job->heads * job->length;
+    const hs_bf16 *result = job->d_qkv ? job->d_qkv : job->out;
+    *found = (outcome){calloc(count, sizeof(hs_bf16)), calloc(sums, sizeof(float))};
+    if (!found->rows || !found->log_sums)
         return hs_fail_memory(err);
-    bool sound = run_cudnn(gpu, chosen, job, err);
-    if (sound) {
-        hs_cuda_download(&gpu->device, theirs, result, count * sizeof *theirs);
-        run_ours(gpu, *job);
-        hs_cuda_download(&gpu->device, theirs + count, result, count * sizeof *theirs);
-    }
+    hs_cuda_download(&gpu->device, found->rows, result + (job->sequences - 1) * count, count * sizeof(hs_bf16));
+    hs_cuda_download(&gpu->device, found->log_sums, job->log_sums + (job->sequences - 1) * sums, sums * sizeof(float));
+    return true;
+}
+
+static bool outcomes_agree(const hs_attention_job *job, const outcome *theirs, const outcome *ours) {
+    const size_t stride = result_stride(job), key_columns = (size_t)job->kv_heads * job->head_size;
     // The gradients of queries, keys and values differ in size, so each is judged alone.
-    for (size_t first = 0, end = job->out_stride; sound && first < stride; first = end, end += key_columns)
-        sound = agree(theirs, theirs + count, job->length, stride, first, end) ||
-                hs_fail(err, "cuDNN's result does not agree with them");
-    free(theirs);
+    for (size_t first = 0, end = job->out_stride; first < stride; first = end, end += key_columns)
+        if (!columns_agree(theirs->rows, ours->rows, job->length, stride, first, end))
+            return false;
+    // Either backward pass takes these on trust.
+    for (size_t i = 0; i < (size_t)job->heads * job->length; i++)
+        if (isfinite(ours->log_sums[i]) && !(fabsf(theirs->log_sums[i] - ours->log_sums[i]) <= tolerance))
+            return false;
+    return true;
+}
+
+// Runs both ways and compares. This is the one place where a step waits for the GPU.
+static bool prove(hs_gpu *gpu, const choice *chosen, const hs_attention_job *job, hs_error *err) {
+    outcome theirs = {0}, ours = {0};
+    bool sound = hs_cuda_finish(gpu, "running kernels") && run_cudnn(gpu, chosen, job, err) &&
+                 hs_cuda_finish(gpu, "trying cuDNN's attention, which HEARSAY_CUDNN=0 turns off") &&
+                 fetch_outcome(gpu, job, &theirs, err);
+    if (sound) {
+        run_ours(gpu, *job);
+        sound = fetch_outcome(gpu, job, &ours, err) &&
+                (outcomes_agree(job, &theirs, &ours) || hs_fail(err, "cuDNN's result does not agree with them"));
+    }
+    free(theirs.rows), free(theirs.log_sums);
+    free(ours.rows), free(ours.log_sums);
     return sound;
 }
 
@@ -119,10 +148,10 @@ static const choice *choose(hs_gpu *gpu, const hs_attention *shape, const hs_att
     hs_error err;
     *fresh = (choice){*shape, backward};
     fresh->plan = hs_cudnn_plan_attention(choices->cudnn, job, &fresh->scratch_bytes, &err);
-    if (!fresh->plan || !prove(gpu, fresh, job, &err)) {
-        hs_warn("attention's %s pass uses the built-in kernels: %s", backward ? "backward" : "forward", err.message);
+    if (fresh->plan && !prove(gpu, fresh, job, &err))
         fresh->plan = NULL;
-    }
+    if (!fresh->plan && !gpu->failed)
+        hs_warn("attention's %s pass uses the built-in kernels: %s", backward ? "backward" : "forward", err.message);
     return fresh;
 }
 

@@ -24,6 +24,15 @@ static bool check(const hs_cudnn *cudnn, cudnnStatus_t status, const char *doing
            hs_fail(err, "cuDNN cannot %s (%s)", doing, cudnn->cudnnGetErrorString(status));
 }
 
+// Builds for every CUDA have one file name, and one that cannot find its own CUDA's cuBLASLt may end the process.
+static bool check_versions(const hs_cudnn *cudnn, hs_error *err) {
+    const size_t cuda = cudnn->cudnnGetCudartVersion() / 1000;
+    if (cuda != CUDART_VERSION / 1000)
+        return hs_fail(err, "the installed cuDNN is for CUDA %zu, and this build is for CUDA %d", cuda,
+                       CUDART_VERSION / 1000);
+    return cudnn->cudnnGetVersion() >= OLDEST_VERSION || hs_fail(err, "cuDNN 9.10.2 or later is needed");
+}
+
 hs_cudnn *hs_cudnn_open(cudaStream_t stream, hs_error *err) {
     hs_cudnn *cudnn = calloc(1, sizeof *cudnn);
     if (!cudnn) {
@@ -33,8 +42,7 @@ hs_cudnn *hs_cudnn_open(cudaStream_t stream, hs_error *err) {
 #define SYMBOL(name) {#name, &cudnn->name},
     const hs_cuda_symbol symbols[] = {HS_CUDNN_FUNCTIONS(SYMBOL)};
     if (hs_cuda_load(HS_CUDA_LIBRARY("cudnn", CUDNN_MAJOR), symbols, HS_COUNT(symbols), err) &&
-        (cudnn->cudnnGetVersion() >= OLDEST_VERSION || hs_fail(err, "cuDNN 9.10.2 or later is needed")) &&
-        check(cudnn, cudnn->cudnnCreate(&cudnn->handle), "start", err) &&
+        check_versions(cudnn, err) && check(cudnn, cudnn->cudnnCreate(&cudnn->handle), "start", err) &&
         check(cudnn, cudnn->cudnnSetStream(cudnn->handle, stream), "start", err))
         return cudnn;
     hs_cudnn_close(cudnn);

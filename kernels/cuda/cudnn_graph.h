@@ -15,6 +15,7 @@
     X(cudnnBackendSetAttribute)      \
     X(cudnnCreate)                   \
     X(cudnnDestroy)                  \
+    X(cudnnGetCudartVersion)         \
     X(cudnnGetErrorString)           \
     X(cudnnGetVersion)               \
     X(cudnnSetStream)

@@ -9,6 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// A graph takes memory for each launch, on the card and the host, beyond what a plan leaves free. A step with more
+// launches than this is one of many large micro-batches, whose kernels outlast their launches anyway.
+enum { MOST_LAUNCHES_IN_GRAPH = 8192 };
+
 bool hs_cuda_fail(hs_gpu *gpu, const char *format, ...) {
     pthread_mutex_lock(&gpu->failure_lock);
     if (!gpu->failed) {
@@ -30,17 +34,18 @@ bool hs_cuda_check(hs_gpu *gpu, cudaError_t status, const char *doing) {
 bool hs_cuda_enter(hs_gpu *gpu) {
     pthread_mutex_lock(&gpu->failure_lock);
     const bool failed = gpu->failed;
+    gpu->launches++;
     pthread_mutex_unlock(&gpu->failure_lock);
     return !failed && hs_cuda_check(gpu, cudaSetDevice(gpu->index), "choosing the GPU");
 }
 
-static bool finish(hs_gpu *gpu) {
-    return hs_cuda_enter(gpu) && hs_cuda_check(gpu, cudaStreamSynchronize(gpu->stream), "running kernels");
+bool hs_cuda_finish(hs_gpu *gpu, const char *doing) {
+    return hs_cuda_enter(gpu) && hs_cuda_check(gpu, cudaStreamSynchronize(gpu->stream), doing);
 }
 
 static bool wait(hs_device *device, hs_error *err) {
     hs_gpu *gpu = hs_gpu_of(device);
-    return finish(gpu) || hs_fail(err, "%s", gpu->failure.message);
+    return hs_cuda_finish(gpu, "running kernels") || hs_fail(err, "%s", gpu->failure.message);
 }
 
 static uint64_t free_bytes(hs_gpu *gpu) {
@@ -61,11 +66,13 @@ static void clear(hs_device *device, void *memory, size_t bytes) {
         hs_cuda_check(gpu, cudaMemsetAsync(memory, 0, bytes, gpu->stream), "clearing memory");
 }
 
+// cudaMalloc also reports the fault of an earlier kernel, which must not pass for a lack of room.
 static void *reserve(hs_gpu *gpu, size_t bytes) {
-    void *memory = NULL;
-    if (!hs_cuda_enter(gpu) || cudaMalloc(&memory, HS_MAX(bytes, 1)) != cudaSuccess)
+    if (!hs_cuda_enter(gpu))
         return NULL;
-    return memory;
+    void *memory = NULL;
+    const cudaError_t status = cudaMalloc(&memory, HS_MAX(bytes, 1));
+    return status != cudaErrorMemoryAllocation && hs_cuda_check(gpu, status, "running kernels") ? memory : NULL;
 }
 
 static void *allocate(hs_device *device, size_t bytes) {
@@ -136,13 +143,15 @@ static void repeat(hs_device *device, void (*issue)(void *context), void *contex
     hs_gpu *gpu = hs_gpu_of(device);
     if (!hs_cuda_enter(gpu))
         return;
-    if (gpu->warmed_up && !gpu->replay && !gpu->cannot_capture)
+    if (gpu->worth_capturing && !gpu->replay && !gpu->cannot_capture)
         capture(gpu, issue, context);
-    gpu->warmed_up = true;
-    if (gpu->replay)
+    if (gpu->replay) {
         hs_cuda_check(gpu, cudaGraphLaunch(gpu->replay, gpu->stream), "launching a graph");
-    else
-        issue(context);
+        return;
+    }
+    gpu->launches = 0;
+    issue(context);
+    gpu->worth_capturing = gpu->launches <= MOST_LAUNCHES_IN_GRAPH;
 }
 
 static void close_device(hs_device *device) {

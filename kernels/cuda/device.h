@@ -28,7 +28,8 @@ typedef struct {
     void *scratch;
     size_t scratch_bytes;
 
-    bool warmed_up, capturing, cannot_capture;
+    size_t launches; // near enough: the calls of hs_cuda_enter, counted under the lock
+    bool worth_capturing, capturing, cannot_capture;
     cudaGraphExec_t replay;
 
     hs_cuda_staging *staging;
@@ -45,6 +46,8 @@ bool hs_cuda_enter(hs_gpu *gpu);
 // Both keep the first failure for `wait`, and return false for one.
 bool hs_cuda_fail(hs_gpu *gpu, const char *format, ...) HS_PRINTF(2);
 bool hs_cuda_check(hs_gpu *gpu, cudaError_t status, const char *doing);
+// Waits for all that has been issued. False if the GPU has failed.
+bool hs_cuda_finish(hs_gpu *gpu, const char *doing);
 // Memory for one operation, aligned to 256 bytes. The next call may move it. NULL is a failure.
 void *hs_cuda_scratch(hs_gpu *gpu, size_t bytes);
 

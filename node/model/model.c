@@ -61,7 +61,8 @@ static bool allocate(hs_model *model, hs_error *err) {
     snprintf(model->description, sizeof model->description, "%s: %s; %s", model->device->name,
              hs_plan_describe(options, &model->plan).text, size.text);
     if (!hs_buffers_allocate(&model->buffers, model->device, options, &model->arrangement, &model->plan))
-        return hs_fail(err, "%s could not give the %s that the model needs; set node.memory lower, for a leaner plan",
+        return model->device->ops->wait(model->device, err) &&
+               hs_fail(err, "%s could not give the %s that the model needs; set node.memory lower, for a leaner plan",
                        model->device->name, size.text);
     if (options->batch && !(model->losses = calloc((size_t)options->batch * options->context, sizeof(float))))
         return hs_fail_memory(err);

@@ -111,7 +111,7 @@ class Interpreter {
         const bool narrow = is_bf16(target);
         if (narrow)
             for (float &value : tensor.values)
-                value = widen_bf16(round_to_bf16(machine.cudnn_is_wrong ? 1.25f * value : value));
+                value = widen_bf16(round_to_bf16(machine.cudnn == CUDNN_WITH_WRONG_RESULTS ? 1.25f * value : value));
         if (!target->word(CUDNN_ATTR_TENSOR_IS_VIRTUAL)) {
             void *address = binding_of(target, tensor.values.size()).address;
             tensor.each([&](const Index &, size_t at) {
@@ -178,7 +178,7 @@ class Interpreter {
         case CUDNN_POINTWISE_EXP:
             return expf(x);
         case CUDNN_POINTWISE_LOG:
-            return logf(x);
+            return machine.cudnn == CUDNN_WITH_WRONG_LOG_SUMS ? log2f(x) : logf(x);
         case CUDNN_POINTWISE_IDENTITY:
             return x;
         case CUDNN_POINTWISE_CMP_GE:
@@ -241,6 +241,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     }
     enqueue(handle->stream, [=] {
         machine.cudnn_runs++;
+        machine.kernels_fault |= machine.cudnn == CUDNN_THAT_FAULTS;
         Interpreter interpreter(run);
         for (const int64_t operation : run.graph->attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
             interpreter.step((const Descriptor *)operation);
@@ -275,7 +276,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source, cudnnBac
     engine->attributes[CUDNN_ATTR_ENGINE_OPERATION_GRAPH] = {
         ((Descriptor *)source)->word(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)};
     engine->finalized = true;
-    *count = !machine.cudnn_has_no_engine;
+    *count = machine.cudnn != CUDNN_WITHOUT_ENGINE;
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -314,6 +315,10 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 
 size_t cudnnGetVersion() {
     return CUDNN_VERSION;
+}
+
+size_t cudnnGetCudartVersion() {
+    return machine.cudnn == CUDNN_FOR_OLDER_CUDA ? CUDART_VERSION - 1000 : CUDART_VERSION;
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t) {

@@ -51,6 +51,8 @@ void refuse_host_pointers(const void *argument, size_t size) {
 cudaError_t cudaMalloc(void **memory, size_t size) {
     Locked locked;
     require_no_capture();
+    if (machine.kernels_fault) // every call repeats the error of a dead context
+        return cudaErrorIllegalAddress;
     if (size > machine.memory_bytes || bytes_in_use + size > machine.memory_bytes)
         return cudaErrorMemoryAllocation;
     char *start = arena + arena_used + 256; // no better aligned than is promised

@@ -72,15 +72,39 @@ TEST(cudnn_graphs_compute_attention) {
     assert_int_equal(machine.cudnn_runs, 8);
 }
 
+static void expect_cudnn_runs(long runs) {
+    compare_attention((hs_attention){1, 256, 1, 1, 8});
+    assert_int_equal(machine.cudnn_runs, runs);
+    machine = sound_machine;
+}
+
 TEST(attention_does_without_a_cudnn_that_is_missing_unable_unwanted_or_wrong) {
-    for (int fault = 0; fault < 4; fault++) {
-        machine.missing_library = fault == 0 ? "cudnn" : NULL;
-        machine.cudnn_has_no_engine = fault == 1;
-        setenv("HEARSAY_CUDNN", fault == 2 ? "0" : "1", 1);
-        machine.cudnn_is_wrong = fault == 3;
-        compare_attention((hs_attention){1, 256, 1, 1, 8});
-        assert_int_equal(machine.cudnn_runs, fault == 3 ? 2 : 0);
-    }
+    machine.missing_library = "cudnn";
+    expect_cudnn_runs(0);
+    machine.cudnn = CUDNN_FOR_OLDER_CUDA;
+    expect_cudnn_runs(0);
+    machine.cudnn = CUDNN_WITHOUT_ENGINE;
+    expect_cudnn_runs(0);
+    machine.cudnn = CUDNN_WITH_WRONG_RESULTS;
+    expect_cudnn_runs(2);
+    setenv("HEARSAY_CUDNN", "0", 1);
+    expect_cudnn_runs(0);
+}
+
+// Both backward passes would read them, and so agree on a wrong gradient.
+TEST(wrong_log_sums_from_cudnn_are_not_used) {
+    machine.cudnn = CUDNN_WITH_WRONG_LOG_SUMS;
+    expect_cudnn_runs(3);
+}
+
+TEST(a_fault_in_cudnn_says_how_to_do_without_it) {
+    machine.cudnn = CUDNN_THAT_FAULTS;
+    rig test = {.device = open_gpu(HS_TYPE_BF16)};
+    array results[MOST_RESULTS];
+    attend(&test, &(hs_attention){1, 256, 1, 1, 8}, results);
+    assert_false(test.device->ops->wait(test.device, &err));
+    assert_mentions(err.message, "HEARSAY_CUDNN=0");
+    close_rig(&test);
 }
 #endif
 
@@ -228,6 +252,21 @@ TEST(a_graph_is_made_again_when_its_scratch_memory_moves) {
     close_rig(&test);
 }
 
+static void clear_often(void *context) {
+    const squaring *job = context;
+    for (int i = 0; i < 10000; i++)
+        job->device->ops->clear(job->device, job->sum, sizeof(float));
+}
+
+TEST(a_step_of_very_many_launches_gets_no_graph) {
+    rig test = {.device = open_gpu(HS_TYPE_FP32)};
+    squaring job = {test.device, floats(&test, 1).on_device};
+    for (int step = 0; step < 3; step++)
+        test.device->ops->repeat(test.device, clear_often, &job);
+    assert_int_equal(machine.graph_launches, 0);
+    close_rig(&test);
+}
+
 enum { PIECES = 6, PIECE_WORDS = 1300000 };
 
 typedef struct {
@@ -319,6 +358,18 @@ TEST(the_first_failure_sticks_and_stops_all_work) {
     close_rig(&test);
 }
 
+TEST(a_fault_is_not_taken_for_a_lack_of_memory) {
+    rig test = {.device = open_gpu(HS_TYPE_FP32)};
+    float *values = floats(&test, 8).on_device;
+    machine.kernels_fault = true;
+    test.device->ops->sum_squares(test.device, values, values, 8);
+    expect_failure(&test, "an illegal memory access");
+
+    machine.kernels_fault = true;
+    assert_false(hs_check_device(test.device, &llama, &err));
+    assert_mentions(err.message, "an illegal memory access");
+}
+
 TEST(the_start_up_check_passes) {
     if (!hs_check_device(open_gpu(HS_TYPE_BF16), &llama, &err))
         fail_msg("%s", err.message);
@@ -338,14 +389,18 @@ int main(int argc, char **argv) {
 #ifdef HS_WITH_CUDNN
         CASE(cudnn_graphs_compute_attention),
         CASE(attention_does_without_a_cudnn_that_is_missing_unable_unwanted_or_wrong),
+        CASE(wrong_log_sums_from_cudnn_are_not_used),
+        CASE(a_fault_in_cudnn_says_how_to_do_without_it),
 #endif
         CASE(real_sizes_cross_the_kernels_own_boundaries),
         CASE(models_train_score_and_decode_as_on_the_cpu),
         CASE(a_step_gives_the_same_bits_without_graphs),
         CASE(a_graph_is_made_again_when_its_scratch_memory_moves),
+        CASE(a_step_of_very_many_launches_gets_no_graph),
         CASE(threads_copy_more_than_the_pinned_ring_holds),
         CASE(a_machine_that_cannot_serve_says_why),
         CASE(the_first_failure_sticks_and_stops_all_work),
+        CASE(a_fault_is_not_taken_for_a_lack_of_memory),
         CASE(the_start_up_check_passes),
     };
     sound_machine = machine;
