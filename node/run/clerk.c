@@ -4,6 +4,8 @@
 
 #include <sys/stat.h>
 
+static const time_t NEVER = -1; // not 0, which is the time of every file in some machine images
+
 static bool read_revocations(hs_clerk *clerk, hs_error *err) {
     clerk->revocations.size = 0;
     struct stat about;
@@ -13,7 +15,7 @@ static bool read_revocations(hs_clerk *clerk, hs_error *err) {
     const bool settled = time(NULL) - about.st_mtime > 2;
     if (settled && about.st_mtime == clerk->revoked_read_as_of)
         return true;
-    clerk->revoked_read_as_of = settled ? about.st_mtime : 0;
+    clerk->revoked_read_as_of = settled ? about.st_mtime : NEVER;
     return hs_store_read_revocations(clerk->folder, &clerk->revocations, err);
 }
 
@@ -24,7 +26,8 @@ static void hand_over_revocations(hs_clerk *clerk) {
 }
 
 bool hs_clerk_open(hs_clerk *clerk, const char *folder, hs_swarm *swarm, hs_board *board, hs_error *err) {
-    *clerk = (hs_clerk){.folder = folder, .swarm = swarm, .board = board, .work.data = clerk};
+    *clerk =
+        (hs_clerk){.folder = folder, .swarm = swarm, .board = board, .work.data = clerk, .revoked_read_as_of = NEVER};
     hs_strings addresses = {0};
     const bool ok = hs_store_read_lines(folder, HS_STORE_PEERS, &addresses, err) && read_revocations(clerk, err);
     for (size_t i = 0; i < addresses.count; i++)
