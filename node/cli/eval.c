@@ -31,7 +31,8 @@ static bool report_loss(const hs_inference *inference, const hs_strings *files, 
 static bool report_hellaswag(const hs_inference *inference, const char *path, uint32_t context, json_t *result,
                              hs_error *err) {
     hs_hellaswag score;
-    if (!hs_evaluate_hellaswag(inference->model, inference->tokenizer, context, path, &score, err))
+    const hs_data_options data = {.tokenizer = inference->tokenizer, .context = context};
+    if (!hs_evaluate_hellaswag(inference->model, &data, path, &score, err))
         return false;
     printf("HellaSwag %.2f%% of %" PRIu64 " examples\n", 100 * score.accuracy, score.examples);
     json_object_set_new(result, "hellaswag", json_real(score.accuracy));

@@ -1,4 +1,4 @@
-// Judging a model: held-out loss, HellaSwag and samples.
+// Judging a model: held-out loss, HellaSwag and samples. Scoring polls `data->cancel` between passes.
 #pragma once
 
 #include "node/data/loader.h"
@@ -17,10 +17,11 @@ typedef struct {
     uint64_t examples;
 } hs_hellaswag;
 
-bool hs_evaluate_hellaswag(hs_model *model, const hs_tokenizer *tokenizer, uint32_t context, const char *path,
-                           hs_hellaswag *result, hs_error *err);
+// Of `data`, these take the tokenizer, context and cancel.
+bool hs_evaluate_hellaswag(hs_model *model, const hs_data_options *data, const char *path, hs_hellaswag *result,
+                           hs_error *err);
 // Fails where scoring would fail on the file, without a model.
-bool hs_check_hellaswag(const hs_tokenizer *tokenizer, uint32_t context, const char *path, hs_error *err);
+bool hs_check_hellaswag(const hs_data_options *data, const char *path, hs_error *err);
 
 typedef struct {
     const char *prompt;

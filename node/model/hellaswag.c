@@ -20,9 +20,8 @@ typedef struct {
 } row;
 
 typedef struct {
-    const hs_tokenizer *tokenizer;
+    const hs_data_options *data;
     hs_text_encoder *encoder;
-    uint32_t context;
     hs_buffer ids, rows, labels;
 } benchmark;
 
@@ -33,7 +32,7 @@ static size_t id_count(const benchmark *set) {
 // What is too long for the model loses its beginning.
 static bool add_row(benchmark *set, const char *context, const char *ending, hs_error *err) {
     const size_t first = id_count(set);
-    const int32_t start = hs_tokenizer_start(set->tokenizer);
+    const int32_t start = hs_tokenizer_start(set->data->tokenizer);
     if (start >= 0)
         hs_buffer_append(&set->ids, &start, sizeof start);
     hs_buffer spaced = {0};
@@ -43,7 +42,7 @@ static bool add_row(benchmark *set, const char *context, const char *ending, hs_
     const size_t middle = id_count(set);
     ok = ok && hs_encode_rest(set->encoder, hs_buffer_slice(&spaced), &set->ids, err);
     hs_buffer_free(&spaced);
-    const size_t end = id_count(set), length = HS_MIN(end - first, (size_t)set->context + 1);
+    const size_t end = id_count(set), length = HS_MIN(end - first, (size_t)set->data->context + 1);
     if (ok && (middle == first || end == middle))
         return hs_fail(err, "\"ctx\" and each of the \"endings\" must hold some text");
     const row added = {end - length, (uint32_t)length, (uint32_t)HS_MIN(end - middle, length - 1),
@@ -83,10 +82,11 @@ static bool add_line(benchmark *set, const char *line, size_t size, hs_error *er
     return ok;
 }
 
-static bool read_whole(const char *path, hs_buffer *file, hs_error *err) {
+static bool read_whole(const char *path, hs_cancel cancel, hs_buffer *file, hs_error *err) {
     hs_file_kind kind;
-    hs_stream *stream =
-        hs_file_kind_of(path, &kind, err) ? hs_stream_open(&(hs_http_request){.url = path}, kind, err) : NULL;
+    hs_stream *stream = hs_file_kind_of(path, &kind, err)
+                            ? hs_stream_open(&(hs_http_request){.url = path, .cancel = cancel}, kind, err)
+                            : NULL;
     const bool ok = stream && hs_stream_read(stream, LARGEST_FILE + 1, file, err);
     hs_stream_close(stream);
     return ok && (file->size <= LARGEST_FILE ||
@@ -96,7 +96,7 @@ static bool read_whole(const char *path, hs_buffer *file, hs_error *err) {
 
 static bool read_examples(benchmark *set, const char *path, hs_error *err) {
     hs_buffer file = {0};
-    bool ok = read_whole(path, &file, err);
+    bool ok = read_whole(path, set->data->cancel, &file, err);
     size_t at = hs_byte_order_mark(hs_buffer_slice(&file));
     for (size_t number = 1; ok && at < file.size; number++) {
         const char *line = (const char *)file.data + at, *end = memchr(line, '\n', file.size - at);
@@ -110,7 +110,7 @@ static bool read_examples(benchmark *set, const char *path, hs_error *err) {
 
 // The first row is the longest.
 static bool score_batch(const benchmark *set, hs_model *model, row *rows, size_t count, hs_error *err) {
-    const uint32_t length = HS_MIN(HS_ROUND_UP(rows[0].length - 1, LENGTH_STEP), set->context);
+    const uint32_t length = HS_MIN(HS_ROUND_UP(rows[0].length - 1, LENGTH_STEP), set->data->context);
     int32_t *tokens = calloc(count * length, sizeof *tokens), *targets = malloc(count * length * sizeof *targets);
     float *losses = malloc(count * length * sizeof *losses);
     bool ok = (tokens && targets && losses) || hs_fail_memory(err);
@@ -147,7 +147,8 @@ static bool score_rows(const benchmark *set, hs_model *model, hs_error *err) {
     const size_t count = set->rows.size / sizeof *rows;
     qsort(rows, count, sizeof *rows, longest_first);
     for (size_t done = 0; done < count; done += BATCH_ROWS)
-        if (!score_batch(set, model, rows + done, HS_MIN(BATCH_ROWS, count - done), err))
+        if (!hs_may_go_on(set->data->cancel, err) ||
+            !score_batch(set, model, rows + done, HS_MIN(BATCH_ROWS, count - done), err))
             return false;
     qsort(rows, count, sizeof *rows, by_index);
     return true;
@@ -166,8 +167,8 @@ static hs_hellaswag tally(const benchmark *set) {
 }
 
 // Close the set whether or not it opened.
-static bool open_set(benchmark *set, const hs_tokenizer *tokenizer, uint32_t context, const char *path, hs_error *err) {
-    *set = (benchmark){.tokenizer = tokenizer, .encoder = hs_text_encoder_open(tokenizer, err), .context = context};
+static bool open_set(benchmark *set, const hs_data_options *data, const char *path, hs_error *err) {
+    *set = (benchmark){data, hs_text_encoder_open(data->tokenizer, err)};
     return set->encoder && read_examples(set, path, err);
 }
 
@@ -178,19 +179,19 @@ static void close_set(benchmark *set) {
     hs_buffer_free(&set->labels);
 }
 
-bool hs_evaluate_hellaswag(hs_model *model, const hs_tokenizer *tokenizer, uint32_t context, const char *path,
-                           hs_hellaswag *result, hs_error *err) {
+bool hs_evaluate_hellaswag(hs_model *model, const hs_data_options *data, const char *path, hs_hellaswag *result,
+                           hs_error *err) {
     benchmark set;
-    const bool ok = open_set(&set, tokenizer, context, path, err) && score_rows(&set, model, err);
+    const bool ok = open_set(&set, data, path, err) && score_rows(&set, model, err);
     if (ok)
         *result = tally(&set);
     close_set(&set);
     return ok;
 }
 
-bool hs_check_hellaswag(const hs_tokenizer *tokenizer, uint32_t context, const char *path, hs_error *err) {
+bool hs_check_hellaswag(const hs_data_options *data, const char *path, hs_error *err) {
     benchmark set;
-    const bool ok = open_set(&set, tokenizer, context, path, err);
+    const bool ok = open_set(&set, data, path, err);
     close_set(&set);
     return ok;
 }

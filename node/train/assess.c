@@ -29,7 +29,7 @@ static bool read_through(const hs_assessor *assessor, hs_error *err) {
 
 bool hs_assessor_check(const hs_assessor *assessor, hs_error *err) {
     const char *hellaswag = assessor->settings->hellaswag;
-    if (hellaswag && !hs_check_hellaswag(assessor->held_out.tokenizer, assessor->held_out.context, hellaswag, err))
+    if (hellaswag && !hs_check_hellaswag(&assessor->held_out, hellaswag, err))
         return hs_fail_in(err, "eval.hellaswag");
     return !assessor->held_out.sources->count || read_through(assessor, err);
 }
@@ -67,7 +67,7 @@ bool hs_assess(const hs_assessor *assessor, uint32_t round, hs_assessment *resul
     }
     if (settings->hellaswag) {
         hs_hellaswag scored;
-        if (!hs_evaluate_hellaswag(assessor->model, data->tokenizer, data->context, settings->hellaswag, &scored, err))
+        if (!hs_evaluate_hellaswag(assessor->model, data, settings->hellaswag, &scored, err))
             return false;
         result->hellaswag = scored.accuracy;
         hs_log("round %u: HellaSwag %.1f%%", round, 100 * scored.accuracy);

@@ -4,10 +4,13 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "node/model/device.h"
+#include "node/model/evaluate.h"
 #include "node/model/state.h"
 #include "tests/unit/unit.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { BATCH = 5, CONTEXT = 19, VOCAB = 70, TOKENS = BATCH * CONTEXT, MOST_PARAMS = 60000 };
 
@@ -190,6 +193,39 @@ TEST(decoding_between_steps_leaves_training_alone) {
     hs_model_close(model);
 }
 
+static bool has_worked(void *profile) {
+    return ((const hs_profile *)profile)->last > 0;
+}
+
+TEST(scoring_can_be_cancelled_between_passes) {
+    char path[] = "/tmp/hearsay-model-XXXXXX.jsonl";
+    FILE *file = fdopen(mkstemps(path, strlen(".jsonl")), "w");
+    assert_non_null(file);
+    for (int i = 0; i < 20; i++)
+        fputs("{\"text\": \"Some words.\", \"ctx\": \"a\", \"endings\": [\"b\", \"c\", \"d\", \"e\"], \"label\": 0}\n",
+              file);
+    assert_int_equal(fclose(file), 0);
+    hs_tokenizer *bytes = hs_tokenizer_open(NULL, &err);
+    hs_shape shape = gpt2;
+    shape.vocab = hs_tokenizer_vocab(bytes);
+    hs_model *model = open_model(&shape, (hs_plan){0}, NULL);
+    hs_profile profile;
+    model->profile = &profile;
+    const hs_data_options data = {
+        &(hs_strings){(char *[]){path}, 1}, .tokenizer = bytes, .vocab = shape.vocab, .context = CONTEXT, .threads = 1,
+        .cancel = {has_worked, &profile}};
+    for (int hellaswag = 0; hellaswag < 2; hellaswag++) {
+        profile = (hs_profile){0};
+        assert_false(hellaswag ? hs_evaluate_hellaswag(model, &data, path, &(hs_hellaswag){0}, &err)
+                               : hs_evaluate_loss(model, &data, 0, &(hs_held_out){0}, &err));
+        assert_mentions(err.message, "cancelled");
+        assert_true(has_worked(&profile));
+    }
+    hs_model_close(model);
+    hs_tokenizer_close(bytes);
+    unlink(path);
+}
+
 static const hs_backend *sound;
 
 static void rope_one_way(hs_device *device, const hs_attention *op, void *qkv, const float *angles, bool inverse) {
@@ -256,6 +292,7 @@ int main(void) {
         cmocka_unit_test(a_gradient_that_is_not_finite_changes_nothing),
         cmocka_unit_test(moments_load_under_any_plan),
         cmocka_unit_test(decoding_between_steps_leaves_training_alone),
+        cmocka_unit_test(scoring_can_be_cancelled_between_passes),
         cmocka_unit_test(the_device_check_passes_sound_devices_only),
         cmocka_unit_test(less_memory_gives_leaner_plans_and_then_a_refusal),
     };
