@@ -94,10 +94,12 @@ static bool outcomes_agree(const hs_attention_job *job, const outcome *theirs, c
     for (size_t first = 0, end = job->out_stride; first < stride; first = end, end += key_columns)
         if (!columns_agree(theirs->rows, ours->rows, job->length, stride, first, end))
             return false;
-    // Either backward pass takes these on trust.
-    for (size_t i = 0; i < (size_t)job->heads * job->length; i++)
-        if (isfinite(ours->log_sums[i]) && !(fabsf(theirs->log_sums[i] - ours->log_sums[i]) <= tolerance))
+    // Either backward pass takes these on trust. A pretrained model's may be so large that fp32's rounding shows.
+    for (size_t i = 0; i < (size_t)job->heads * job->length; i++) {
+        const double sum = ours->log_sums[i];
+        if (isfinite(sum) && !(fabs(theirs->log_sums[i] - sum) <= tolerance + 1e-5 * fabs(sum)))
             return false;
+    }
     return true;
 }
 
