@@ -30,7 +30,7 @@ bool hs_peer_agrees_at(const hs_swarm *swarm, const hs_link *peer, uint32_t roun
            hs_hash_equal(&hs_own_mark(swarm, round)->digest, &hs_peer_mark(peer, round)->digest);
 }
 
-void hs_marks_refresh(hs_swarm *swarm) {
+static void refresh_marks(hs_swarm *swarm) {
     if (!swarm->marks_stale)
         return;
     swarm->marks_stale = false;
@@ -155,30 +155,52 @@ static bool will_overtake(const hs_swarm *swarm, const hs_link *peer) {
                hs_peer_mark(peer, UINT32_MAX)->tokens + 2 * hs_spec_round_tokens(swarm->spec, 0);
 }
 
+// A node that is fetching a history holds only a part of it, so its peers on that history speak for it too.
+static const hs_mark *best_mark_of_history(const hs_swarm *swarm, uint32_t round) {
+    const hs_mark *best = hs_own_mark(swarm, round);
+    HS_EACH_PEER (swarm, peer) {
+        if (peer->follows && round >= peer->status.marks[0].round && hs_peer_mark(peer, round)->tokens > best->tokens)
+            best = hs_peer_mark(peer, round);
+    }
+    return best;
+}
+
 static bool beats_us(const hs_swarm *swarm, const hs_link *peer, uint32_t settled) {
     // The run's last rounds never settle, so they count once either history has reached the end.
-    const bool ended = HS_MAX(swarm->heard, hs_peer_top(peer)) == hs_spec_rounds(swarm->spec);
+    const uint32_t heard = HS_MAX(swarm->heard, best_mark_of_history(swarm, UINT32_MAX)->round);
+    const bool ended = HS_MAX(heard, hs_peer_top(peer)) == hs_spec_rounds(swarm->spec);
     if (will_overtake(swarm, peer))
         return false;
     const uint32_t round = ended ? UINT32_MAX : settled;
-    const hs_mark *ours = hs_own_mark(swarm, round), *theirs = hs_peer_mark(peer, round);
+    const hs_mark *ours = best_mark_of_history(swarm, round), *theirs = hs_peer_mark(peer, round);
     return theirs->tokens != ours->tokens ? theirs->tokens > ours->tokens
                                           : hs_hash_compare(&theirs->digest, &ours->digest) < 0;
 }
 
-// Returns whether this node is to give up its history for the peer's.
-static bool judge(hs_swarm *swarm, hs_link *peer) {
-    const uint32_t settled = peer->status.marks[0].round, round = HS_MAX(hs_settled(swarm), settled);
-    const bool comparable = peer->status.mark_count && hs_peer_top(peer) <= hs_spec_rounds(swarm->spec);
+static bool is_comparable(const hs_swarm *swarm, const hs_link *peer) {
+    return peer->status.mark_count && hs_peer_top(peer) <= hs_spec_rounds(swarm->spec);
+}
+
+static uint32_t later_settled(const hs_swarm *swarm, const hs_link *peer) {
+    return HS_MAX(hs_settled(swarm), peer->status.marks[0].round);
+}
+
+static void compare(hs_swarm *swarm, hs_link *peer) {
+    const uint32_t round = later_settled(swarm, peer);
     const bool followed = peer->follows;
-    peer->follows = comparable && hs_peer_agrees_at(swarm, peer, round);
+    peer->follows = is_comparable(swarm, peer) && hs_peer_agrees_at(swarm, peer, round);
     if (peer->follows && !followed)
         hs_gossip_ask_have(swarm, peer, round);
     if (peer->follows)
         ask_for_missing(swarm, peer, round);
+}
+
+// Returns whether this node is to give up its history for the peer's.
+static bool judge(hs_swarm *swarm, hs_link *peer) {
+    const uint32_t round = later_settled(swarm, peer);
     // A node that has not even heard of rounds that the peer has settled must not go on to make them differently.
-    const bool long_away = settled > swarm->heard;
-    if (peer->follows || !comparable || !peer->status.whole || !beats_us(swarm, peer, round) ||
+    const bool long_away = round > swarm->heard;
+    if (peer->follows || !is_comparable(swarm, peer) || !peer->status.whole || !beats_us(swarm, peer, round) ||
         (!(long_away && swarm->caught_up) && arriving_before(swarm, round))) {
         peer->beats_us_since = 0;
         return false;
@@ -191,7 +213,10 @@ static bool judge(hs_swarm *swarm, hs_link *peer) {
 void hs_agreement_advance(hs_swarm *swarm) {
     if (!hs_has_history(swarm))
         return;
-    hs_marks_refresh(swarm);
+    refresh_marks(swarm);
+    HS_EACH_PEER (swarm, peer) {
+        compare(swarm, peer);
+    }
     HS_EACH_PEER (swarm, peer) {
         if (!judge(swarm, peer))
             continue;
@@ -211,7 +236,7 @@ static hs_agreement agreement_with(const hs_swarm *swarm, const hs_link *peer) {
     if (!peer->follows)
         return HS_PEER_FORKED;
     // The newest round is left out: its updates are still on their way as a rule.
-    const uint32_t common = HS_MAX(hs_settled(swarm), peer->status.marks[0].round);
+    const uint32_t common = later_settled(swarm, peer);
     const uint32_t judged = swarm->view.pace.done || !swarm->heard ? swarm->heard : swarm->heard - 1;
     return hs_peer_agrees_at(swarm, peer, HS_MAX(common, judged)) ? HS_PEER_AGREES : HS_PEER_CATCHING_UP;
 }

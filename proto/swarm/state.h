@@ -380,7 +380,6 @@ const hs_mark *hs_peer_mark(const hs_link *peer, uint32_t round);
 bool hs_peer_agrees_at(const hs_swarm *swarm, const hs_link *peer, uint32_t round);
 // One past the last round that the peer has heard of.
 uint32_t hs_peer_top(const hs_link *peer);
-void hs_marks_refresh(hs_swarm *swarm);
 void hs_agreement_greet(hs_swarm *swarm, const hs_link *link);
 void hs_agreement_advance(hs_swarm *swarm);
 void hs_agreement_tell(hs_swarm *swarm, uint32_t unfinished);

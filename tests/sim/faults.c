@@ -71,8 +71,7 @@ void sim_plan_link_loss(sim_node *node, double at) {
 }
 
 // The nodes whose bits are set are on one side.
-static void cut(sim_world *world, double seconds, bool one_way) {
-    const size_t side = 1 + sim_below(world, ((size_t)1 << world->node_count) - 2);
+static void cut(sim_world *world, size_t side, double seconds, bool one_way) {
     for (sim_node *from = world->nodes; from < world->nodes + world->node_count; from++) {
         if (side >> from->index & 1)
             sim_trace(from, "is cut off for %.1f s%s", seconds, one_way ? ", one way" : "");
@@ -82,16 +81,28 @@ static void cut(sim_world *world, double seconds, bool one_way) {
     }
 }
 
+static size_t any_side(sim_world *world) {
+    return 1 + sim_below(world, ((size_t)1 << world->node_count) - 2);
+}
+
 static void cut_one_way(sim_world *world, const sim_event *event) {
-    cut(world, event->amount, true);
+    cut(world, any_side(world), event->amount, true);
 }
 
 static void cut_both_ways(sim_world *world, const sim_event *event) {
-    cut(world, event->amount, false);
+    cut(world, any_side(world), event->amount, false);
 }
 
 void sim_plan_partition(sim_world *world, double at, double seconds, bool one_way) {
     plan(world->nodes, at, seconds, one_way ? cut_one_way : cut_both_ways);
+}
+
+static void cut_before(sim_world *world, const sim_event *event) {
+    cut(world, ((size_t)1 << event->node->index) - 1, event->amount, false);
+}
+
+void sim_plan_partition_before(sim_node *node, double at, double seconds) {
+    plan(node, at, seconds, cut_before);
 }
 
 // A node goes for good only if the others can still meet: all know of one that stays, listens and has state.

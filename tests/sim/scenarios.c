@@ -179,6 +179,22 @@ static void long_partition(sim_world *world) {
     start_all(world);
 }
 
+// Two even sides, of which the second can meet the first only through one node. That one is slow to fetch a history,
+// and meanwhile hears of both.
+static void bridged_fork(sim_world *world) {
+    sim_node *bridge = &world->nodes[world->node_count / 2];
+    bridge->listens = true;
+    bridge->job_seconds = sim_between(world, 0.5, 1.5) / (double)world->node_count;
+    for (sim_node *far = bridge + 1; far <= last_node(world); far++) {
+        far->bootstrap = bridge;
+        for (sim_node *node = world->nodes; node < bridge; node++)
+            *sim_cut_until(node, far) = *sim_cut_until(far, node) = 1e9;
+    }
+    sim_plan_partition_before(bridge, 8, run_seconds(world) * sim_between(world, 0.5, 2));
+    world->calm_at += 30;
+    start_all(world);
+}
+
 // A slow download, during which the swarm moves on and the joiner's sources die or hang.
 static void late_joiner(sim_world *world) {
     const double at = any_time(world);
@@ -254,13 +270,13 @@ static void chaos(sim_world *world) {
 typedef struct {
     const char *name;
     void (*plan)(sim_world *world);
-    uint32_t rounds; // 0 for any number
+    uint32_t rounds, least_nodes; // 0 for any number
 } scenario;
 
 static const scenario SCENARIOS[] = {
     {"calm", calm},
-    {"few hosts", few_hosts, 2},
-    {"long round", long_round, 1},
+    {"few hosts", few_hosts, .rounds = 2, .least_nodes = HS_USUAL_MOST_LINKS + 2},
+    {"long round", long_round, .rounds = 1},
     {"lockstep", lockstep},
     {"slow nodes", slow_nodes},
     {"slow links", slow_links},
@@ -271,8 +287,9 @@ static const scenario SCENARIOS[] = {
     {"flaky links", flaky_links},
     {"short partition", short_partition},
     {"long partition", long_partition},
+    {"bridged fork", bridged_fork, .least_nodes = 4},
     {"late joiner", late_joiner},
-    {"hung disk", hung_disk, 60},
+    {"hung disk", hung_disk, .rounds = 60},
     {"copied folder", copied_folder},
     {"churn", churn},
     {"revocation", revocation},
@@ -288,8 +305,7 @@ static bool attempt(uint64_t seed, uint64_t number, bool verbose, hs_hash *final
     const bool large = hs_random_below(&sizes, 24) == 0 && !chosen->rounds,
                crowded = !large && hs_random_below(&sizes, 24) == 0;
     const size_t spread = large ? 2 : !crowded ? 4 : hs_random_below(&sizes, 8) ? 12 : 24; // the last are no full mesh
-    const size_t fewest = chosen->plan == few_hosts ? HS_USUAL_MOST_LINKS + 2 : 2;
-    sim_world_open(world, seed, fewest + hs_random_below(&sizes, spread), verbose);
+    sim_world_open(world, seed, HS_MAX(chosen->least_nodes, 2) + hs_random_below(&sizes, spread), verbose);
     world->scenario = chosen->name;
     world->spec.outer.window = chosen->plan == short_partition ? 8 : 2U << sim_below(world, 3);
     world->spec.outer.sync = chosen->plan == lockstep || sim_chance(world, 0.25) ? HS_SYNC_WAIT : HS_SYNC_OVERLAP;

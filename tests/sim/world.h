@@ -244,6 +244,8 @@ void sim_plan_disk_hang(sim_node *node, double at, double seconds);
 void sim_plan_clock_jump(sim_node *node, double at);
 void sim_plan_link_loss(sim_node *node, double at);
 void sim_plan_partition(sim_world *world, double at, double seconds, bool one_way);
+// Between the nodes before this one and the rest.
+void sim_plan_partition_before(sim_node *node, double at, double seconds);
 void sim_plan_retirement(sim_node *node, double at);
 void sim_plan_copy(sim_node *node, double at);
 void sim_plan_revocation(sim_node *node, double at);
