@@ -31,6 +31,14 @@ static void meet(rig *member, rig *caller) {
     rig_talk(caller, member);
 }
 
+// The listener admits the caller, whose own end goes no further.
+static void greet(rig *caller, rig *listener, uint64_t link) {
+    rig_link(caller, link, true, BINDING);
+    rig_link(listener, link, false, BINDING);
+    hs_swarm_receive(listener->swarm, link, hs_buffer_slice(&caller->letters[0]));
+    rig_empty(listener);
+}
+
 static void close_both(rig *member, rig *caller) {
     rig_close(member);
     rig_close(caller);
@@ -102,6 +110,33 @@ TEST(a_guest_delivers_a_revocation_and_learns_that_it_was_heard) {
     close_both(&member, &guest);
 }
 
+TEST(a_full_node_makes_room_at_last_for_a_caller_whose_only_link_leads_nowhere) {
+    rig member, caller, other;
+    open_member(&member);
+    for (uint64_t link = 2; link < 2 + HS_USUAL_MOST_LINKS; link++) {
+        rig_open(&other, (hs_swarm_options){.invite = rig_invite(OWNER, "other"), .instance = 10 + link});
+        greet(&other, &member, link);
+        rig_close(&other);
+    }
+    rig_open(&caller, (hs_swarm_options){.invite = rig_invite(OWNER, "joiner"), .instance = 2});
+    rig_open(&other, (hs_swarm_options){.invite = rig_invite(OWNER, "sibling"), .instance = 3});
+    greet(&other, &caller, 100);
+    hs_swarm_add_address(caller.swarm, "host:1", true);
+    double now = 0;
+    for (int call = 1; call <= 4; call++) {
+        assert_int_equal(member.trusted, HS_USUAL_MOST_LINKS);
+        for (caller.dials = 0; !caller.dials && now < 9; now += HS_SWARM_TICK)
+            assert_true(hs_swarm_advance(caller.swarm, now, &caller.err));
+        rig_empty(&caller);
+        rig_link(&caller, 1, true, BINDING);
+        meet(&member, &caller);
+    }
+    assert_int_equal(member.trusted, HS_USUAL_MOST_LINKS + 1);
+    assert_int_equal(hs_peer_count(caller.swarm), 2);
+    rig_close(&other);
+    close_both(&member, &caller);
+}
+
 TEST(idle_strangers_are_bounded_and_time_out) {
     enum { STRANGERS = 1000 };
     rig member;
@@ -139,6 +174,7 @@ int main(void) {
         cmocka_unit_test(a_hello_is_good_only_on_its_own_link_and_in_its_own_direction),
         cmocka_unit_test(a_revoked_node_is_shown_the_proof_and_stops),
         cmocka_unit_test(a_guest_delivers_a_revocation_and_learns_that_it_was_heard),
+        cmocka_unit_test(a_full_node_makes_room_at_last_for_a_caller_whose_only_link_leads_nowhere),
         cmocka_unit_test(idle_strangers_are_bounded_and_time_out),
         cmocka_unit_test(a_clock_jump_drops_no_peer_but_silence_does),
     };
