@@ -284,7 +284,7 @@ static bool check_canonical(hs_slice bytes, const hs_spec *spec, hs_error *err) 
     hs_buffer again = {0};
     hs_spec_encode(spec, &again);
     const bool ok = again.failed ? hs_fail_memory(err)
-                                 : (again.size == bytes.size && memcmp(again.data, bytes.data, bytes.size) == 0) ||
+                                 : hs_slice_equal(hs_buffer_slice(&again), bytes) ||
                                        hs_fail(err, "it is not encoded as this program would encode it");
     hs_buffer_free(&again);
     return ok;

@@ -123,13 +123,6 @@ bool hs_on_status(hs_swarm *swarm, hs_link *link, hs_fields *fields) {
     return true;
 }
 
-static bool arriving_before(hs_swarm *swarm, uint32_t end) {
-    for (uint32_t number = hs_settled(swarm); number < HS_MIN(end, swarm->heard); number++)
-        if (hs_round_is_arriving(swarm, hs_round_at(swarm, number)))
-            return true;
-    return false;
-}
-
 // Flooding misses what came while a link was down or its round was not yet open.
 static void ask_for_missing(hs_swarm *swarm, hs_link *peer, uint32_t from) {
     const uint32_t top = hs_peer_top(peer);
@@ -140,7 +133,7 @@ static void ask_for_missing(hs_swarm *swarm, hs_link *peer, uint32_t from) {
     } else if (!peer->ask_have_at) {
         peer->ask_have_wait = FIRST_ASK_AFTER + 2 * peer->round_trip;
         peer->ask_have_at = swarm->now + peer->ask_have_wait;
-    } else if (swarm->now >= peer->ask_have_at && !arriving_before(swarm, from + 1)) {
+    } else if (swarm->now >= peer->ask_have_at && hs_oldest_arriving(swarm) > from) {
         hs_gossip_ask_have(swarm, peer, from);
         peer->ask_have_wait = HS_MIN(2 * peer->ask_have_wait, ASK_AT_LEAST_EVERY);
         peer->ask_have_at = swarm->now + peer->ask_have_wait;
@@ -201,7 +194,7 @@ static bool judge(hs_swarm *swarm, hs_link *peer) {
     // A node that has not even heard of rounds that the peer has settled must not go on to make them differently.
     const bool long_away = round > swarm->heard;
     if (peer->follows || !is_comparable(swarm, peer) || !peer->status.whole || !beats_us(swarm, peer, round) ||
-        (!(long_away && swarm->caught_up) && arriving_before(swarm, round))) {
+        (!(long_away && swarm->caught_up) && hs_oldest_arriving(swarm) < round)) {
         peer->beats_us_since = 0;
         return false;
     }

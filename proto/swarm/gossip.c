@@ -65,7 +65,7 @@ bool hs_round_chosen(hs_swarm *swarm, const hs_round *round, hs_update_set *chos
     return hs_need_memory(swarm, ok);
 }
 
-bool hs_entry_is_arriving(const hs_swarm *swarm, const hs_entry *entry) {
+static bool is_arriving(const hs_swarm *swarm, const hs_entry *entry) {
     if (entry->state != HS_UPDATE_WANTED)
         return entry->state == HS_UPDATE_CHECKING;
     return hs_fetch_has_holder(&entry->fetch) ||
@@ -74,9 +74,16 @@ bool hs_entry_is_arriving(const hs_swarm *swarm, const hs_entry *entry) {
 
 bool hs_round_is_arriving(const hs_swarm *swarm, const hs_round *round) {
     for (size_t i = 0; round->pending && i < round->count; i++)
-        if (hs_entry_is_arriving(swarm, round->entries[i]))
+        if (is_arriving(swarm, round->entries[i]))
             return true;
     return false;
+}
+
+uint32_t hs_oldest_arriving(hs_swarm *swarm) {
+    for (uint32_t number = hs_settled(swarm); number < swarm->heard; number++)
+        if (hs_round_is_arriving(swarm, hs_round_at(swarm, number)))
+            return number;
+    return HS_NO_ROUND;
 }
 
 static bool fits_window(const hs_swarm *swarm, uint32_t round) {

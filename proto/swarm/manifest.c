@@ -94,8 +94,8 @@ static hs_link *seconded_offer(const hs_swarm *swarm) {
     HS_EACH_PEER (swarm, peer) {
         for (size_t i = 0; peer->manifest == HS_MANIFEST_GIVEN && swarm->links[i] != peer; i++)
             if (swarm->links[i]->manifest == HS_MANIFEST_GIVEN &&
-                !memcmp(swarm->links[i]->offered_manifest.data, peer->offered_manifest.data,
-                        peer->offered_manifest.size))
+                hs_slice_equal(hs_buffer_slice(&swarm->links[i]->offered_manifest),
+                               hs_buffer_slice(&peer->offered_manifest)))
                 return peer;
     }
     return NULL;

@@ -238,13 +238,6 @@ static uint32_t hurry_below(hs_swarm *swarm) {
     return swarm->now >= swarm->hurry_at ? swarm->heard : own->round;
 }
 
-static uint32_t oldest_arriving(hs_swarm *swarm) {
-    for (uint32_t number = hs_settled(swarm); number < swarm->heard; number++)
-        if (hs_round_is_arriving(swarm, hs_round_at(swarm, number)))
-            return number;
-    return HS_NO_ROUND;
-}
-
 static uint32_t oldest_unfinished_nearby(const hs_swarm *swarm) {
     uint32_t oldest = HS_NO_ROUND;
     HS_EACH_PEER (swarm, peer) {
@@ -281,7 +274,7 @@ uint32_t hs_rounds_advance(hs_swarm *swarm) {
         swarm->caught_up = swarm->caught_up || has_caught_up(swarm);
     }
     tell_roster(swarm);
-    const uint32_t here = oldest_arriving(swarm), nearby = oldest_unfinished_nearby(swarm);
+    const uint32_t here = hs_oldest_arriving(swarm), nearby = oldest_unfinished_nearby(swarm);
     set_pace(swarm, HS_MIN(here, nearby));
     swarm->view.top = *hs_own_mark(swarm, swarm->heard);
     // Each hop allows one round more, so that word of a slow link dies out and cannot circle for ever. A node that is

@@ -350,8 +350,9 @@ bool hs_gossip_add_whole(hs_swarm *swarm, hs_update *update, bool stored);
 void hs_gossip_body_in(hs_swarm *swarm, hs_entry *entry, bool stored);
 void hs_gossip_kept(hs_swarm *swarm, const hs_job *job);
 void hs_gossip_ask_have(hs_swarm *swarm, const hs_link *link, uint32_t from_round);
-bool hs_entry_is_arriving(const hs_swarm *swarm, const hs_entry *entry);
 bool hs_round_is_arriving(const hs_swarm *swarm, const hs_round *round);
+// HS_NO_ROUND if none is.
+uint32_t hs_oldest_arriving(hs_swarm *swarm);
 bool hs_round_chosen(hs_swarm *swarm, const hs_round *round, hs_update_set *chosen);
 void hs_round_clear(hs_swarm *swarm, hs_round *round);
 

@@ -21,7 +21,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hs_update *update = hs_update_parse((hs_slice){data, size});
-    const bool is_genuine = size == genuine->header.size && memcmp(data, genuine->header.data, size) == 0;
+    const bool is_genuine = hs_slice_equal((hs_slice){data, size}, hs_buffer_slice(&genuine->header));
     FUZZ_CHECK(is_genuine == (update && hs_update_verify(update, &invite.run)));
     if (update) {
         FUZZ_CHECK(update->tokens && update->size && strlen(update->author.name) < HS_NAME_SIZE);

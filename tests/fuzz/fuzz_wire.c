@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hs_buffer once = {0}, twice = {0};
     if (copy_record((hs_slice){data, size}, &once)) {
         FUZZ_CHECK(copy_record(hs_buffer_slice(&once), &twice));
-        FUZZ_CHECK(once.size == twice.size && memcmp(once.data, twice.data, once.size) == 0);
+        FUZZ_CHECK(hs_slice_equal(hs_buffer_slice(&once), hs_buffer_slice(&twice)));
     }
     hs_buffer_free(&once);
     hs_buffer_free(&twice);

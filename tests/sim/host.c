@@ -126,7 +126,7 @@ static void move_asset(sim_node *node, hs_job *job) {
         hs_buffer_append(&job->data, chunk.data, chunk.size);
         return;
     }
-    if (job->data.size != chunk.size || memcmp(job->data.data, chunk.data, chunk.size) != 0)
+    if (!hs_slice_equal(hs_buffer_slice(&job->data), chunk))
         sim_fail(world, "%s stored a wrong chunk of an asset", node->host);
     node->process.asset_chunks[flag] = 1;
     node->disk.asset_chunks[flag] = sim_chance(world, 0.7);

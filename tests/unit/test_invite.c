@@ -6,10 +6,6 @@
 
 static hs_error err;
 
-static hs_slice text_of(const char *text) {
-    return (hs_slice){(const uint8_t *)text, strlen(text)};
-}
-
 static hs_key key_of(uint8_t number) {
     return hs_key_from_seed(&(hs_seed){{number}});
 }
@@ -37,11 +33,11 @@ TEST(keys_are_those_of_rfc_8032) {
 
 TEST(a_signature_holds_for_one_key_purpose_and_message) {
     const hs_key key = key_of(1), other = key_of(2);
-    const hs_signature signature = hs_sign(&key, "ab", text_of("c"));
-    assert_true(hs_verify(&key.public_key, "ab", text_of("c"), &signature));
-    assert_false(hs_verify(&other.public_key, "ab", text_of("c"), &signature));
-    assert_false(hs_verify(&key.public_key, "a", text_of("bc"), &signature));
-    assert_false(hs_verify(&key.public_key, "ab", text_of("d"), &signature));
+    const hs_signature signature = hs_sign(&key, "ab", hs_slice_of("c"));
+    assert_true(hs_verify(&key.public_key, "ab", hs_slice_of("c"), &signature));
+    assert_false(hs_verify(&other.public_key, "ab", hs_slice_of("c"), &signature));
+    assert_false(hs_verify(&key.public_key, "a", hs_slice_of("bc"), &signature));
+    assert_false(hs_verify(&key.public_key, "ab", hs_slice_of("d"), &signature));
     const hs_hash statement = hs_hash_of("ab\0c", 4);
     assert_int_equal(crypto_sign_verify_detached(signature.bytes, statement.bytes, HS_HASH_SIZE, key.public_key.bytes),
                      0);
@@ -103,7 +99,7 @@ TEST(an_owners_key_reads_back_and_is_no_invite) {
     assert_memory_equal(&parsed, &owner, sizeof owner);
     assert_false(hs_invite_parse(hs_buffer_slice(&line), &(hs_invite){0}, &err));
     assert_mentions(err.message, "an owner's key, not an invite");
-    assert_false(hs_owner_key_parse(text_of("\xff\xfeh"), &parsed, &err));
+    assert_false(hs_owner_key_parse(hs_slice_of("\xff\xfeh"), &parsed, &err));
     assert_mentions(err.message, "UTF-16");
     hs_buffer_free(&line);
 }

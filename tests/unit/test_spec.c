@@ -1,12 +1,9 @@
 #include "base/macros.h"
 #include "proto/spec.h"
 #include "tests/unit/example_spec.h"
+#include "tests/unit/unit.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
-
-#include <cmocka.h>
 
 static hs_buffer encoded(const hs_spec *spec) {
     hs_buffer bytes = {0};
@@ -20,13 +17,12 @@ static void assert_refused(const hs_spec *spec, const char *cause) {
     hs_spec decoded;
     hs_error err;
     assert_false(hs_spec_decode(hs_buffer_slice(&bytes), &decoded, &err));
-    assert_non_null(strstr(err.message, cause));
+    assert_mentions(err.message, cause);
     assert_false(err.wrong_call);
     hs_buffer_free(&bytes);
 }
 
-static void a_spec_survives_encoding(void **state) {
-    (void)state;
+TEST(a_spec_survives_encoding) {
     const hs_spec spec = example_spec();
     hs_buffer bytes = encoded(&spec);
     hs_spec decoded;
@@ -46,8 +42,7 @@ static void a_spec_survives_encoding(void **state) {
     hs_buffer_free(&bytes);
 }
 
-static void cut_longer_and_later_specs_are_refused(void **state) {
-    (void)state;
+TEST(cut_longer_and_later_specs_are_refused) {
     const hs_spec spec = example_spec();
     hs_buffer bytes = encoded(&spec);
     hs_spec decoded;
@@ -59,12 +54,11 @@ static void cut_longer_and_later_specs_are_refused(void **state) {
     assert_false(hs_spec_decode(hs_buffer_slice(&bytes), &decoded, &err));
     bytes.data[1]++;
     assert_false(hs_spec_decode(hs_buffer_slice(&bytes), &decoded, &err));
-    assert_non_null(strstr(err.message, "version 2"));
+    assert_mentions(err.message, "version 2");
     hs_buffer_free(&bytes);
 }
 
-static void asset_and_hub_names_stay_in_their_folder(void **state) {
-    (void)state;
+TEST(asset_and_hub_names_stay_in_their_folder) {
     static const char *const unsafe[] = {"", ".", "..", "../key", "a/../b", "/etc/passwd", ".hidden", "-rf", "a\nb"};
     for (size_t i = 0; i < HS_COUNT(unsafe); i++) {
         hs_spec spec = example_spec();
@@ -77,8 +71,7 @@ static void asset_and_hub_names_stay_in_their_folder(void **state) {
     assert_true(hs_is_hub_name("gpt2") && hs_is_hub_name("Qwen/Qwen2.5-0.5B"));
 }
 
-static void a_founder_cannot_point_joiners_at_local_files(void **state) {
-    (void)state;
+TEST(a_founder_cannot_point_joiners_at_local_files) {
     static char *const unshareable[] = {"/home/me/notes.txt", "notes.txt", "file:///etc/passwd",
                                         "https://me:secret@example.org/a.txt", "https://example.org/a.txt?key=secret"};
     for (size_t i = 0; i < HS_COUNT(unshareable); i++) {
@@ -88,8 +81,7 @@ static void a_founder_cannot_point_joiners_at_local_files(void **state) {
     }
 }
 
-static void inconsistent_specs_name_their_key(void **state) {
-    (void)state;
+TEST(inconsistent_specs_name_their_key) {
     hs_spec spec = example_spec();
     spec.shape.kv_heads = 3;
     assert_refused(&spec, "model.kv_heads");
