@@ -82,11 +82,19 @@ static bool is_straggler(const hs_swarm *swarm, const hs_member *member) {
            2 * link->tokens_per_second < swarm->progress.tokens_per_second;
 }
 
-// A header outruns its body, which may be several hops away and have no holder here yet. But a header that is still
-// missing when the next round is heard of is not coming.
+static bool a_peer_has_entered(const hs_swarm *swarm, uint32_t number) {
+    HS_EACH_PEER (swarm, peer) {
+        if (peer->follows && peer->status.entered > number)
+            return true;
+    }
+    return false;
+}
+
+// A header outruns its body, which may be several hops away and have no holder here yet. That body is not coming if a
+// peer has gone on without it, nor is a header that is still missing when the next round is heard of.
 static bool is_awaited(const hs_swarm *swarm, const hs_round *round, uint32_t number, const hs_member *member) {
     const hs_entry *entry = entry_by(round, member->instance);
-    return entry ? entry->state == HS_UPDATE_WANTED : swarm->heard == number + 1;
+    return entry ? entry->state == HS_UPDATE_WANTED && !a_peer_has_entered(swarm, number) : swarm->heard == number + 1;
 }
 
 static bool all_have_delivered(const hs_swarm *swarm, const hs_round *round, uint32_t number) {
