@@ -122,11 +122,11 @@ TEST(a_full_node_makes_room_at_last_for_a_caller_whose_only_link_leads_nowhere) 
     rig_open(&other, (hs_swarm_options){.invite = rig_invite(OWNER, "sibling"), .instance = 3});
     greet(&other, &caller, 100);
     hs_swarm_add_address(caller.swarm, "host:1", true);
-    double now = 0;
+    int tick = 0;
     for (int call = 1; call <= 4; call++) {
         assert_int_equal(member.trusted, HS_USUAL_MOST_LINKS);
-        for (caller.dials = 0; !caller.dials && now < 9; now += HS_SWARM_TICK)
-            assert_true(hs_swarm_advance(caller.swarm, now, &caller.err));
+        for (caller.dials = 0; !caller.dials && tick * HS_SWARM_TICK < 9; tick++)
+            assert_true(hs_swarm_advance(caller.swarm, tick * HS_SWARM_TICK, &caller.err));
         rig_empty(&caller);
         rig_link(&caller, 1, true, BINDING);
         meet(&member, &caller);
