@@ -10,10 +10,11 @@ typedef struct {
     uv_timer_t tick;
     uv_check_t after_events;
     uv_async_t wake; // for other threads
-    uv_signal_t signals[2];
+    uv_signal_t signals[2], hang_up;
     void (*advance)(void *context);
     void *context;
-    bool interrupted; // by SIGTERM or Ctrl-C; a second of either ends the process at once
+    bool interrupted; // by SIGTERM, Ctrl-C or a closed terminal; then either of the first two ends the process at once
+    uint64_t interrupted_at;
     bool ended;
 } hs_loop;
 

@@ -1,8 +1,10 @@
 """Nodes that start late, die, freeze, are cut off or are told to leave."""
 
+import os
 import shutil
 import signal
 import socket
+import subprocess
 
 from nodes import finish_alike, free_address, until
 from rigged import EVERY, ROUNDS, STEP_TOKENS, WINDOW
@@ -182,8 +184,27 @@ def test_a_second_signal_ends_a_node_that_is_stuck_in_a_step(gated):
     founder.wait_until(lambda status: status["phase"] == "training", "training")
     founder.process.send_signal(signal.SIGINT)
     founder.wait_to_log("a second signal exits at once")
-    founder.process.send_signal(signal.SIGTERM)
-    assert until(founder.process.poll, "the exit") == -signal.SIGTERM
+    assert until(lambda: founder.process.terminate() or founder.process.poll(), "the exit") == -signal.SIGTERM
+
+
+def test_one_signal_that_comes_twice_still_saves(gated):
+    """As from `timeout`, which signals its child and then its group."""
+    founder = gated.start(rigging={"step_seconds": 0.5})
+    gated.reach(0, founder)
+    for _ in range(20):
+        founder.process.terminate()
+        os.sched_yield()
+    assert founder.finish()["phase"] == "stopped" and (founder.folder / "checkpoint").exists()
+
+
+def test_a_terminal_that_closes_saves_the_run_and_under_nohup_does_not_stop_it(gated):
+    plain = gated.start(name="plain", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    detached = gated.start(name="detached", through=["nohup"], stdin=subprocess.DEVNULL)
+    for node in (plain, detached):
+        gated.reach(0, node)
+        node.process.send_signal(signal.SIGHUP)
+    assert plain.finish()["phase"] == "stopped" and (plain.folder / "checkpoint").exists()
+    gated.finish(detached)
 
 
 def test_a_joiner_that_has_reached_nobody_leaves_on_sigterm(gated):
