@@ -100,11 +100,6 @@ static void give_orders(node *self) {
                                                     .bytes_received = totals.bytes_received,
                                                     .swarm_tokens = view->top.tokens,
                                                     .peers = view->peers});
-    if (self->loop.interrupted && !self->stopping) {
-        self->stopping = true;
-        hs_log("saving and leaving; a second signal exits at once");
-        hs_board_order(&self->board, HS_ORDER_STOP);
-    }
     if (view->phase >= HS_PHASE_FINISHING)
         hs_keeper_hurry(&self->keeper);
     // From here on the ledger must not change, so the links go first.
@@ -146,7 +141,7 @@ static void report(node *self) {
     const bool write = due && !self->clerk.working && may_write_status(self);
     if (!write && now - self->shown_at < SHOW_EVERY)
         return;
-    json_t *status = status_of(self, NULL);
+    json_t *status = status_of(self, self->wiring.net ? NULL : "finishing");
     self->shown_at = now;
     hs_progress_show(&self->log, status);
     if (write && hs_clerk_post(&self->clerk, &self->loop.uv, status)) {
@@ -165,10 +160,15 @@ static void advance(void *context) {
         if (!hs_swarm_advance(self->wiring.swarm, hs_now(), &err))
             hs_board_fail(&self->board, &err);
         give_orders(self);
-        report(self);
-    } else {
+    } else { // the trainer may have a long last evaluation to finish
         self->news = hs_board_take_news(&self->board);
     }
+    if (self->loop.interrupted && !self->stopping) {
+        self->stopping = true;
+        hs_log("saving and leaving; a second signal exits at once");
+        hs_board_order(&self->board, HS_ORDER_STOP);
+    }
+    report(self);
     self->loop.ended = self->news.ended;
 }
 

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     const hs_swarm *swarm;
     const hs_shared *shared; // NULL before its spec is there
-    const char *ending;      // the phase of a node that has ended; else NULL
+    const char *ending;      // the phase of a node that has left the swarm; else NULL
     const char *listen_host;
     uint32_t peers;
     hs_carried totals; // with this process's own

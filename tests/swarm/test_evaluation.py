@@ -4,6 +4,7 @@ import json
 
 from data_rig import Server
 from nodes import sets
+from rigged import ROUNDS
 
 EXAMPLE = {"ctx": "The node", "endings": ["trains", "hears", "sends", "keeps"], "label": 0}
 
@@ -28,3 +29,15 @@ def test_training_outlives_an_evaluation_that_fails(gated):
         (result,) = gated.finish(node)
     assert node.events("eval")[-1]["round"] == result["rounds"]
     assert node.events("eval")[-1]["hellaswag"] in (0, 1)
+
+
+def test_a_node_reports_and_can_be_stopped_during_its_last_evaluation(gated):
+    with Server() as server:
+        node = gated.start(overrides={"data.val": server.add("/val.jsonl", (gated.folder / "val.jsonl").read_bytes())})
+        gated.reach(ROUNDS - 1, node)
+        server.faults += ["stall"] * 10
+        gated.open_to(ROUNDS)
+        began = node.reach(ROUNDS)["time"]
+        assert node.wait_until(lambda status: status["time"] > began + 1, "a later report")["phase"] == "finishing"
+        result = node.stop()
+    assert (result["phase"], result["val_loss"]) == ("done", None)
