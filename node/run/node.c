@@ -122,10 +122,12 @@ static void introduce(node *self) {
     self->options->on_ready(self->shared.folder, &self->shared.spec, address);
 }
 
-// Only a new joiner reports before the node is known to work, so that bad input leaves a folder as it was.
+// Only a joiner that has yet to get its files reports before it is known to work, so that bad input leaves a folder as
+// it was.
 static bool may_write_status(node *self) {
-    return self->news.tally.ready ? hs_keeper_summary(&self->keeper).known || view_of(self)->phase == HS_PHASE_STATE
-                                  : !self->options->spec.size;
+    const hs_phase phase = view_of(self)->phase;
+    return self->news.tally.ready ? hs_keeper_summary(&self->keeper).known || phase == HS_PHASE_STATE
+                                  : !self->options->spec.size || phase == HS_PHASE_ASSETS;
 }
 
 static void report(node *self) {

@@ -1,6 +1,7 @@
 #include "node/store/assets.h"
 
 #include "base/log.h"
+#include "base/units.h"
 #include "node/hf/hub.h"
 #include "node/store/store.h"
 
@@ -62,6 +63,17 @@ static uint64_t missing_bytes(const char *folder, const hs_spec *spec) {
     return bytes;
 }
 
+static bool take_from_nearby(const char *nearby, const char *folder, const hs_spec *spec, hs_pool *pool,
+                             hs_error *err) {
+    if (!take_from(nearby, folder, spec, pool, err))
+        return false;
+    const uint64_t missing = missing_bytes(folder, spec);
+    if (missing)
+        hs_warn("%s lacks %s of the run's files, or holds other versions of them, so they are fetched", nearby,
+                hs_show_bytes((double)missing).text);
+    return true;
+}
+
 static bool take_from_hub(const char *folder, const hs_spec *spec, hs_pool *pool, hs_cancel cancel, hs_error *err) {
     hs_path cached;
     hs_error why;
@@ -79,7 +91,8 @@ bool hs_assets_survey(const char *folder, const hs_spec *spec, const char *nearb
                       hs_buffer *at_hand, hs_error *err) {
     const hs_path assets = hs_node_assets(folder);
     if (!hs_folder_make(assets.text, err) || !hs_store_sweep_drafts(assets.text, err) ||
-        (nearby && !take_from(nearby, folder, spec, pool, err)) || !take_from_hub(folder, spec, pool, cancel, err))
+        (nearby && !take_from_nearby(nearby, folder, spec, pool, err)) ||
+        !take_from_hub(folder, spec, pool, cancel, err))
         return false;
     for (const hs_asset *asset = spec->assets; asset < spec->assets + spec->asset_count; asset++) {
         const hs_path whole = whole_path(folder, asset);
@@ -124,7 +137,8 @@ static bool write_part(const char *folder, const hs_asset *asset, uint64_t offse
         ok = written > 0;
         done += (size_t)written;
     }
-    ok = (ok && (!whole || fsync(file) == 0)) || hs_fail(err, "%s: cannot write: %m", path.text);
+    ok = (ok && (!whole || fsync(file) == 0)) ||
+         hs_fail(err, "%s: cannot write: %m; check that the disk has room", path.text);
     if (file >= 0)
         close(file);
     return ok;

@@ -7,12 +7,24 @@ import signal
 import subprocess
 
 import pytest
-from nodes import PATIENCE, finish_alike
+from nodes import PATIENCE, finish_alike, free_address
 from rigged import EVERY, LARGER, STEP_TOKENS, rig
 
 ROUNDS = 4
 RUN = {"train.steps": ROUNDS * EVERY, "outer.window": 2, "node.keep_every": 1}
 FAULTS = pytest.mark.parametrize("fault", ["kill_at", "full_at"])
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    """A small one, so that a run has a file to fetch."""
+    path = tmp_path / "tokenizer.json"
+    vocabulary = {chr(code): number for number, code in enumerate([*range(ord("a"), ord("z") + 1), ord("Ġ")])}
+    spaces = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    end = {"id": len(vocabulary), "content": "<|endoftext|>", "special": True}
+    path.write_text(json.dumps({"model": model, "pre_tokenizer": spaces, "added_tokens": [end]}))
+    return path
 
 
 def was_struck(node):
@@ -49,13 +61,7 @@ def test_a_founder_goes_on_and_counts_each_round_once(gated, fault, listen):
 
 
 @FAULTS
-def test_a_joiner_goes_on_to_the_founders_model(gated, root, fault):
-    tokenizer = gated.folder / "tokenizer.json"
-    vocabulary = {chr(code): number for number, code in enumerate([*range(ord("a"), ord("z") + 1), ord("Ġ")])}
-    spaces = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
-    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
-    end = {"id": len(vocabulary), "content": "<|endoftext|>", "special": True}
-    tokenizer.write_text(json.dumps({"model": model, "pre_tokenizer": spaces, "added_tokens": [end]}))
+def test_a_joiner_goes_on_to_the_founders_model(gated, tokenizer, fault):
     gated.open_to(ROUNDS)
     founder = gated.start("--listen", "127.0.0.1:0", "--stay", overrides=RUN | {"tokenizer": tokenizer})
     final = founder.reach_the_end()["state_hash"]
@@ -125,3 +131,17 @@ def test_damaged_updates_are_fetched_again(gated):
     member.run()
     assert gated.reach(2, *nodes)[1]["state_hash"] == good
     assert f"{cut} is damaged" in member.log and "dropped the update" in member.log
+
+
+def test_a_restarted_joiner_reports_while_it_fetches_files(gated, tokenizer):
+    founder = gated.start("--listen", free_address(), overrides={"tokenizer": tokenizer})
+    member = gated.bring(founder, "member", "--assets", gated.folder / "mistyped")
+    gated.reach(1, founder, member)
+    assert "mistyped lacks" in member.log
+    founder.kill()
+    member.kill()
+    (member.folder / "assets/tokenizer.json").unlink()
+    member.run()
+    member.wait_until(lambda status: status["phase"] == "fetching files", "fetching")
+    founder.run()
+    gated.reach(2, founder, member)
