@@ -54,13 +54,15 @@ static bool load(hs_keeper *keeper, hs_job *job, hs_error *err) {
         return !shared->alone ||
                hs_fail(err, "%s has lost its state; name a peer that has it with --peer", shared->folder);
     hs_sealed_reader reader;
-    const bool ok = hs_ledger_file_open(&reader, hs_state_ledger_path(&shared->state).text, &job->mark, err) &&
+    const bool ok = hs_state_open_ledger(&shared->state, &reader, &job->mark, err) &&
                     hs_ledger_file_load(&reader, &job->mark, &shared->replica, err) &&
                     hs_state_sweep_drafts(&shared->state, err) &&
                     hs_state_read_updates(&shared->state, &shared->run, job->mark.round, &job->set, err);
     hs_sealed_close(&reader);
-    keeper->stored_round = job->mark.round;
-    return ok;
+    const uint32_t round = keeper->stored_round = job->mark.round;
+    // A crash may have come between storing a ledger and keeping it.
+    return ok && (!hs_shared_keeps(shared, round) || hs_is_kept(shared->folder, round) ||
+                  hs_state_keep_ledger(&shared->state, round, err));
 }
 
 static bool store_ledger(hs_keeper *keeper, hs_error *err) {
@@ -68,9 +70,8 @@ static bool store_ledger(hs_keeper *keeper, hs_error *err) {
     const uint32_t round = keeper->stored_round = shared->replica.settled.round;
     const double began = hs_now();
     hs_sealed_writer writer = {0};
-    const bool ok =
-        hs_state_draft_ledger(&shared->state, &shared->replica, &writer, err) &&
-        hs_state_commit_ledger(&shared->state, &writer, round, round && hs_shared_keeps(shared, round), err);
+    const bool ok = hs_state_draft_ledger(&shared->state, &shared->replica, &writer, err) &&
+                    hs_state_commit_ledger(&shared->state, &writer, round, hs_shared_keeps(shared, round), err);
     hs_sealed_discard(&writer);
     keeper->store_at = hs_now() + REST_AFTER_STORING * (hs_now() - began);
     return ok;
@@ -84,8 +85,8 @@ static bool store_is_due(const hs_keeper *keeper) {
 
 static bool do_in_memory(hs_keeper *keeper, hs_job *job, hs_error *err) {
     hs_shared *shared = keeper->shared;
-    if (!hs_job_writes_ledger(
-            job)) // only this thread changes it, unless the node is alone, and then no such job reads it
+    // Only this thread changes the ledger, unless the node is alone, and then no job reads it.
+    if (!hs_job_writes_ledger(job))
         return hs_replica_do(&shared->replica, job, err);
     uv_rwlock_wrlock(&shared->lock);
     const bool ok = job->kind == HS_JOB_LOAD ? load(keeper, job, err) : hs_replica_do(&shared->replica, job, err);

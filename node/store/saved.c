@@ -59,30 +59,33 @@ static bool replay(hs_replica *replica, const hs_update_set *updates, uint32_t e
 }
 
 // The updates are read before the ledger, so that a running node cannot remove one that the ledger lacks.
-static bool load(hs_saved *saved, const char *folder, const hs_run *run, int64_t round, uint32_t reported,
-                 hs_error *err) {
+static bool load_from_state(hs_saved *saved, const char *folder, const hs_run *run, int64_t round, uint32_t reported,
+                            hs_error *err) {
     hs_state state;
     hs_update_set updates = {0};
     hs_sealed_reader reader = {0};
     hs_mark mark = {0};
     bool ok = hs_state_find(&state, folder, err) &&
               (state.complete || hs_fail(err, "%s has no model yet; let the node finish joining", folder)) &&
-              hs_state_read_updates(&state, run, 0, &updates, err) &&
-              hs_ledger_file_open(&reader, hs_state_ledger_path(&state).text, &mark, err);
+              hs_state_read_updates(&state, run, 0, &updates, err) && hs_state_open_ledger(&state, &reader, &mark, err);
     // Peers' updates for the round that the node is still training are on disk, and not yet in its model.
     const uint32_t heard = updates.count ? updates.items[updates.count - 1]->round + 1 : 0;
     const uint32_t last = HS_MAX(mark.round, HS_MIN(heard, reported));
     const uint32_t wanted = round == HS_LATEST_ROUND ? last : (uint32_t)round;
-    if (ok && (wanted < mark.round || wanted > last)) {
-        const hs_path kept = hs_kept_path(folder, wanted);
-        hs_sealed_close(&reader);
-        ok = hs_file_exists(kept.text) ? hs_ledger_file_open(&reader, kept.text, &mark, err)
-                                       : fail_not_kept(folder, wanted, mark.round, last, err);
-    }
-    ok = ok && hs_ledger_file_load(&reader, &mark, &saved->replica, err) &&
-         replay(&saved->replica, &updates, wanted, err);
+    ok = ok && ((wanted >= mark.round && wanted <= last) || fail_not_kept(folder, wanted, mark.round, last, err)) &&
+         hs_ledger_file_load(&reader, &mark, &saved->replica, err) && replay(&saved->replica, &updates, wanted, err);
     hs_sealed_close(&reader);
     hs_update_set_clear(&updates);
+    return ok;
+}
+
+// This needs nothing of the state, which may be what has been lost.
+static bool load_kept(hs_saved *saved, const char *folder, uint32_t round, hs_error *err) {
+    hs_sealed_reader reader;
+    hs_mark mark;
+    const bool ok =
+        hs_kept_open(folder, round, &reader, &mark, err) && hs_ledger_file_load(&reader, &mark, &saved->replica, err);
+    hs_sealed_close(&reader);
     return ok;
 }
 
@@ -114,8 +117,10 @@ bool hs_saved_open(hs_saved *saved, const char *folder, int64_t round, hs_pool *
         hs_initial_open(saved->assets.text, &saved->tensors, saved->spec.train.seed, err);
     if (!saved->initial || round == 0)
         return saved->initial;
+    const bool is_kept = round != HS_LATEST_ROUND && hs_is_kept(folder, (uint32_t)round);
     if (!hs_replica_open(&saved->replica, &saved->spec, &saved->tensors.layout, pool, err) ||
-        !load(saved, folder, &run, round, reported, err))
+        !(is_kept ? load_kept(saved, folder, (uint32_t)round, err)
+                  : load_from_state(saved, folder, &run, round, reported, err)))
         return false;
     saved->weights.ledger = saved->replica.ledger;
     saved->round = saved->replica.settled.round;

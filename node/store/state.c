@@ -22,12 +22,16 @@ static hs_path file_path(const hs_state *state, const char *name) {
     return hs_store_path(generation_path(state, state->generation).text, name);
 }
 
-hs_path hs_state_ledger_path(const hs_state *state) {
+static hs_path ledger_path(const hs_state *state) {
     return file_path(state, LEDGER_FILE);
 }
 
-hs_path hs_kept_path(const char *folder, uint32_t round) {
+static hs_path kept_path(const char *folder, uint32_t round) {
     return hs_path_of("%s/" HS_STORE_KEPT "/%" PRIu32, folder, round);
+}
+
+bool hs_is_kept(const char *folder, uint32_t round) {
+    return hs_file_exists(kept_path(folder, round).text);
 }
 
 bool hs_state_find(hs_state *state, const char *folder, hs_error *err) {
@@ -36,7 +40,7 @@ bool hs_state_find(hs_state *state, const char *folder, hs_error *err) {
     const bool ok = hs_folder_list(hs_store_path(folder, HS_STORE_STATE).text, &names, err);
     for (size_t i = 0; i < names.count; i++) {
         state->generation = strtoull(names.items[i], NULL, 10);
-        if (state->generation > state->complete && hs_file_exists(hs_state_ledger_path(state).text))
+        if (state->generation > state->complete && hs_file_exists(ledger_path(state).text))
             state->complete = state->generation;
     }
     state->generation = state->complete;
@@ -53,7 +57,8 @@ bool hs_state_begin(hs_state *state, hs_error *err) {
 }
 
 bool hs_state_sweep_drafts(const hs_state *state, hs_error *err) {
-    return hs_store_sweep_drafts(generation_path(state, state->generation).text, err);
+    return hs_store_sweep_drafts(generation_path(state, state->generation).text, err) &&
+           hs_store_sweep_drafts(hs_store_path(state->folder, HS_STORE_KEPT).text, err);
 }
 
 static bool begin_ledger(const hs_state *state, const hs_mark *mark, hs_sealed_writer *writer, hs_error *err) {
@@ -62,7 +67,7 @@ static bool begin_ledger(const hs_state *state, const hs_mark *mark, hs_sealed_w
     hs_put_uint(&heading, mark->round);
     hs_put_bytes(&heading, &mark->digest, sizeof mark->digest);
     hs_put_uint(&heading, mark->tokens);
-    const bool ok = hs_sealed_begin(writer, hs_state_ledger_path(state).text, &heading, err);
+    const bool ok = hs_sealed_begin(writer, ledger_path(state).text, &heading, err);
     hs_buffer_free(&heading);
     return ok;
 }
@@ -76,8 +81,8 @@ bool hs_state_found(const char *folder, hs_error *err) {
     return ok;
 }
 
-bool hs_ledger_file_open(hs_sealed_reader *reader, const char *path, hs_mark *mark, hs_error *err) {
-    if (!hs_sealed_open(reader, path, "delete the folder " HS_STORE_STATE " to fetch the state from peers", err))
+static bool open_ledger(hs_sealed_reader *reader, const char *path, const char *remedy, hs_mark *mark, hs_error *err) {
+    if (!hs_sealed_open(reader, path, remedy, err))
         return false;
     hs_record record;
     hs_record_open(&record, hs_buffer_slice(&reader->heading));
@@ -85,6 +90,19 @@ bool hs_ledger_file_open(hs_sealed_reader *reader, const char *path, hs_mark *ma
     hs_get_exact(&record.fields, &mark->digest, sizeof mark->digest);
     mark->tokens = hs_get_uint(&record.fields, INT64_MAX);
     return hs_record_close(&record) || hs_sealed_fail_damaged(reader, err);
+}
+
+bool hs_state_open_ledger(const hs_state *state, hs_sealed_reader *reader, hs_mark *mark, hs_error *err) {
+    return open_ledger(reader, ledger_path(state).text,
+                       "if the run has other nodes, delete the folder " HS_STORE_STATE
+                       " to fetch it from them; if not, begin a new run from a kept round, with model.from",
+                       mark, err);
+}
+
+bool hs_kept_open(const char *folder, uint32_t round, hs_sealed_reader *reader, hs_mark *mark, hs_error *err) {
+    return open_ledger(reader, kept_path(folder, round).text,
+                       "copy that file from another node that kept it, or use another round", mark, err) &&
+           (mark->round == round || hs_sealed_fail_damaged(reader, err));
 }
 
 // A ledger without tokens is zero, and has no payload.
@@ -160,10 +178,10 @@ static bool list_updates(const hs_state *state, uint32_t first, uint32_t end, hs
     return ok;
 }
 
-static bool keep_ledger(const hs_state *state, uint32_t round, hs_error *err) {
-    const hs_path kept = hs_kept_path(state->folder, round);
+bool hs_state_keep_ledger(const hs_state *state, uint32_t round, hs_error *err) {
+    const hs_path kept = kept_path(state->folder, round);
     return hs_folder_make(hs_store_path(state->folder, HS_STORE_KEPT).text, err) && hs_remove_tree(kept.text, err) &&
-           hs_file_link_or_copy(hs_state_ledger_path(state).text, kept.text, err);
+           hs_file_link_or_copy(ledger_path(state).text, kept.text, err);
 }
 
 bool hs_state_commit_ledger(hs_state *state, hs_sealed_writer *writer, uint32_t round, bool keep, hs_error *err) {
@@ -171,7 +189,7 @@ bool hs_state_commit_ledger(hs_state *state, hs_sealed_writer *writer, uint32_t 
         return false;
     state->complete = state->generation;
     hs_strings names = {0};
-    bool ok = (!keep || keep_ledger(state, round, err)) && list_updates(state, 0, round, &names, err);
+    bool ok = (!keep || hs_state_keep_ledger(state, round, err)) && list_updates(state, 0, round, &names, err);
     for (size_t i = 0; ok && i < names.count; i++)
         ok = hs_remove_tree(file_path(state, names.items[i]).text, err);
     hs_strings_free(&names);

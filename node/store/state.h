@@ -18,15 +18,17 @@ bool hs_state_begin(hs_state *state, hs_error *err);
 bool hs_state_found(const char *folder, hs_error *err);
 bool hs_state_sweep_drafts(const hs_state *state, hs_error *err);
 
-hs_path hs_state_ledger_path(const hs_state *state);
-hs_path hs_kept_path(const char *folder, uint32_t round);
+// Gives the stored ledger, which holds `round` rounds, a second name under kept/.
+bool hs_state_keep_ledger(const hs_state *state, uint32_t round, hs_error *err);
+bool hs_is_kept(const char *folder, uint32_t round);
 
 // A ledger file is opened first and loaded later, so that a reader can look at its mark and cannot lose it meanwhile.
-bool hs_ledger_file_open(hs_sealed_reader *reader, const char *path, hs_mark *mark, hs_error *err);
+bool hs_state_open_ledger(const hs_state *state, hs_sealed_reader *reader, hs_mark *mark, hs_error *err);
+bool hs_kept_open(const char *folder, uint32_t round, hs_sealed_reader *reader, hs_mark *mark, hs_error *err);
 bool hs_ledger_file_load(hs_sealed_reader *reader, const hs_mark *mark, hs_replica *replica, hs_error *err);
 // Writes the replica's settled ledger, which takes its place once committed.
 bool hs_state_draft_ledger(const hs_state *state, const hs_replica *replica, hs_sealed_writer *writer, hs_error *err);
-// Also removes the updates that the ledger now holds, and with `keep` gives the ledger a second name under kept/.
+// Also removes the updates that the ledger now holds, and with `keep` keeps the ledger.
 bool hs_state_commit_ledger(hs_state *state, hs_sealed_writer *writer, uint32_t round, bool keep, hs_error *err);
 
 // Writes an update durably. A large body then moves from the heap to a mapping of that file.

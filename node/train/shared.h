@@ -22,5 +22,5 @@ typedef struct {
 } hs_shared;
 
 static inline bool hs_shared_keeps(const hs_shared *shared, uint32_t round) {
-    return shared->keep_every && round % shared->keep_every == 0;
+    return round && shared->keep_every && round % shared->keep_every == 0;
 }

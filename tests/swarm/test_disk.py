@@ -56,6 +56,8 @@ def test_a_founder_goes_on_and_counts_each_round_once(gated, fault, listen):
         (result,) = finish_alike(node)
         # A round that the node closes while its last update is still being stored is stretched, and counts as full.
         assert result["tokens"] == ROUNDS * EVERY * STEP_TOKENS, node.log
+        kept = ROUNDS if listen == "none" else ROUNDS - RUN["outer.window"]
+        assert {int(path.name) for path in node.folder.glob("kept/*")} == set(range(1, kept + 1))
         check_folder(node)
     assert change > 20
 
@@ -118,6 +120,18 @@ def test_a_damaged_file_is_named_with_a_remedy_that_works(gated, name):
     member.run()
     gated.reach(3, *nodes)
     gated.finish(*nodes)
+
+
+def test_a_kept_round_and_the_state_each_outlive_damage_to_the_other(swarm, hearsay):
+    node = swarm.start(overrides={"node.keep_every": 3})
+    node.finish()
+    export = ("export", "--dir", node.folder, swarm.folder / "out")
+    (node.folder / "kept/3").write_bytes(b"")
+    error = hearsay.json(*export, "--round", 3, status=1)["error"]
+    assert "kept/3 is damaged" in error and "delete" not in error
+    (node.folder / "state/1/ledger").write_bytes(b"")
+    assert "from a kept round" in hearsay.json(*export, status=1)["error"]
+    assert hearsay.json(*export, "--round", 6)["round"] == 6
 
 
 def test_damaged_updates_are_fetched_again(gated):
