@@ -18,13 +18,10 @@ static bool prepare(void *context, hs_node_options *options, hs_error *err) {
                                                 "makes one with `hearsay invite`",
                                                 folder);
     const hs_path stored = hs_store_path(folder, HS_STORE_INVITE);
-    if (!hs_file_read(hs_store_path(folder, HS_STORE_SPEC).text, HS_MOST_SPEC_BYTES, &self->spec, err) ||
-        (!self->invite_path && !hs_read_invite(stored.text, &options->invite, err)))
+    if ((!self->invite_path && !hs_read_invite(stored.text, &options->invite, err)) ||
+        !hs_store_read_spec_of(folder, &options->invite.run.id, "the invite", &self->spec, err))
         return false;
     options->spec = hs_buffer_slice(&self->spec);
-    const hs_hash run = hs_hash_of(self->spec.data, self->spec.size);
-    if (!hs_hash_equal(&run, &options->invite.run.id))
-        return hs_fail_call(err, "%s holds another run than the invite is for; choose another --dir", folder);
     hs_invite before;
     const bool unchanged =
         hs_read_invite(stored.text, &before, err) && memcmp(&before.key, &options->invite.key, sizeof before.key) == 0;

@@ -8,11 +8,9 @@
 
 static bool check_folder(const hs_owner *owner, hs_error *err) {
     hs_buffer spec = {0};
-    const bool read = hs_file_read(hs_store_path(owner->folder, HS_STORE_SPEC).text, HS_MOST_SPEC_BYTES, &spec, err);
-    const hs_hash run = hs_hash_of(spec.data, spec.size);
+    const bool ok = hs_store_read_spec_of(owner->folder, &owner->key.run, "this key", &spec, err);
     hs_buffer_free(&spec);
-    return read && (hs_hash_equal(&run, &owner->key.run) ||
-                    hs_fail_call(err, "%s holds another run than this key owns", owner->folder));
+    return ok;
 }
 
 // A script may ask for an invite right after it starts the founder, which takes a while if it fetches a model.

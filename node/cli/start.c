@@ -31,10 +31,10 @@ static bool found(founding *self, const char *folder, hs_invite *invite, hs_erro
 
 static bool resume(founding *self, const char *folder, hs_invite *invite, hs_error *err) {
     hs_spec stored = {0};
-    const bool ok =
-        hs_store_read_spec(folder, &self->spec, &stored, err) &&
-        (hs_config_matches(&self->config, &stored, err) || hs_fail_in(err, "%s holds another run", folder)) &&
-        hs_read_invite(hs_store_path(folder, HS_STORE_INVITE).text, invite, err);
+    const bool ok = hs_read_invite(hs_store_path(folder, HS_STORE_INVITE).text, invite, err) &&
+                    hs_store_read_spec_of(folder, &invite->run.id, "its " HS_STORE_INVITE, &self->spec, err) &&
+                    (hs_spec_decode(hs_buffer_slice(&self->spec), &stored, err) || hs_fail_in(err, "%s", folder)) &&
+                    (hs_config_matches(&self->config, &stored, err) || hs_fail_in(err, "%s holds another run", folder));
     hs_spec_free(&stored);
     return ok;
 }

@@ -51,7 +51,8 @@ bool hs_store_sweep_drafts(const char *path, hs_error *err) {
 static bool check_unowned(const char *folder, hs_error *err) {
     if (hs_is_node_folder(folder))
         return true;
-    if (holds(folder, HS_STORE_CHECKPOINT) && holds(folder, HS_STORE_LOCK))
+    const bool has_trained = holds(folder, HS_STORE_METRICS) || holds(folder, HS_STORE_CHECKPOINT);
+    if (has_trained && holds(folder, HS_STORE_LOCK))
         return hs_fail(err, "%s has lost its " HS_STORE_SPEC "; copy that file from any other node of the run", folder);
     for (size_t i = 0; !holds(folder, HS_STORE_LOCK) && i < HS_COUNT(CONTENTS); i++)
         if (holds(folder, CONTENTS[i]))
@@ -104,6 +105,17 @@ bool hs_store_read_spec(const char *folder, hs_buffer *bytes, hs_spec *spec, hs_
     const hs_path path = hs_store_path(folder, HS_STORE_SPEC);
     return hs_file_read(path.text, HS_MOST_SPEC_BYTES, bytes, err) &&
            (hs_spec_decode(hs_buffer_slice(bytes), spec, err) || hs_fail_in(err, "%s", path.text));
+}
+
+bool hs_store_read_spec_of(const char *folder, const hs_hash *run, const char *whose, hs_buffer *bytes, hs_error *err) {
+    if (!hs_file_read(hs_store_path(folder, HS_STORE_SPEC).text, HS_MOST_SPEC_BYTES, bytes, err))
+        return false;
+    const hs_hash id = hs_hash_of(bytes->data, bytes->size);
+    return hs_hash_equal(&id, run) ||
+           hs_fail_call(err,
+                        "%s holds another run than %s is for; choose another --dir or, if its " HS_STORE_SPEC
+                        " is damaged, copy that from any other node of the run",
+                        folder, whose);
 }
 
 bool hs_store_read_lines(const char *folder, const char *name, hs_strings *lines, hs_error *err) {

@@ -44,6 +44,8 @@ bool hs_store_sweep_drafts(const char *path, hs_error *err);
 
 // `bytes` gets the encoding, whose hash is the run's id.
 bool hs_store_read_spec(const char *folder, hs_buffer *bytes, hs_spec *spec, hs_error *err);
+// Only the encoding, which must be that of `run`. The error names `whose` run that is.
+bool hs_store_read_spec_of(const char *folder, const hs_hash *run, const char *whose, hs_buffer *bytes, hs_error *err);
 
 // The lines of a file, less blank ones. A missing file has none.
 bool hs_store_read_lines(const char *folder, const char *name, hs_strings *lines, hs_error *err);

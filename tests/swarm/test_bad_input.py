@@ -96,6 +96,19 @@ def test_a_folder_that_holds_a_run(refused, swarm, hearsay):
     assert contents_of(node.folder) == before
 
 
+def test_a_folder_whose_spec_is_damaged_or_lost(refused, swarm):
+    node = swarm.start()
+    node.finish()
+    spec = node.folder / "run.spec"
+    damaged = bytearray(spec.read_bytes())
+    damaged[20] ^= 1  # in the owner's key, which no config names
+    spec.write_bytes(damaged)
+    assert "run.spec is damaged" in refused(status=2, folder="founder")
+    spec.unlink()
+    (node.folder / "checkpoint").unlink(missing_ok=True)
+    assert "has lost its run.spec" in refused(folder="founder")
+
+
 def test_a_folder_in_use(swarm, hearsay):
     node = swarm.start("--listen", "127.0.0.1:0", "--wait-for", 1)
     address = node.address
