@@ -9,9 +9,9 @@ static void wipe(hs_buffer *secret) {
     hs_buffer_free(secret);
 }
 
-static bool write_and_wipe(const char *path, hs_buffer *contents, hs_error *err) {
+static bool write_and_wipe(const char *path, hs_buffer *contents, mode_t mode, hs_error *err) {
     const bool ok =
-        contents->failed ? hs_fail_memory(err) : hs_file_replace(path, hs_buffer_slice(contents), HS_MODE_SECRET, err);
+        contents->failed ? hs_fail_memory(err) : hs_file_replace(path, hs_buffer_slice(contents), mode, err);
     wipe(contents);
     return ok;
 }
@@ -35,7 +35,7 @@ bool hs_read_invite(const char *path, hs_invite *invite, hs_error *err) {
 bool hs_store_write_invite(const char *folder, const hs_invite *invite, hs_error *err) {
     hs_buffer text = {0};
     hs_invite_format(invite, &text);
-    return write_and_wipe(hs_store_path(folder, HS_STORE_INVITE).text, &text, err);
+    return write_and_wipe(hs_store_path(folder, HS_STORE_INVITE).text, &text, HS_MODE_SECRET, err);
 }
 
 bool hs_store_note_invited(const char *folder, const char *name, hs_error *err) {
@@ -57,7 +57,7 @@ bool hs_read_owner_key(const char *path, hs_owner_key *owner, hs_error *err) {
 bool hs_store_write_owner_key(const char *folder, const hs_owner_key *owner, hs_error *err) {
     hs_buffer text = {0};
     hs_owner_key_format(owner, &text);
-    return write_and_wipe(hs_store_path(folder, HS_STORE_OWNER_KEY).text, &text, err);
+    return write_and_wipe(hs_store_path(folder, HS_STORE_OWNER_KEY).text, &text, HS_MODE_SECRET, err);
 }
 
 bool hs_store_write_node_key(const char *folder, const hs_seed *seed, hs_error *err) {
@@ -65,7 +65,7 @@ bool hs_store_write_node_key(const char *folder, const hs_seed *seed, hs_error *
     hs_put_array(&bytes, 2);
     hs_put_uint(&bytes, FORMAT_VERSION);
     hs_put_bytes(&bytes, seed, sizeof *seed);
-    return write_and_wipe(hs_store_path(folder, HS_STORE_NODE_KEY).text, &bytes, err);
+    return write_and_wipe(hs_store_path(folder, HS_STORE_NODE_KEY).text, &bytes, HS_MODE_SECRET, err);
 }
 
 // Reads a file that is one record: the version, then what `get` reads.
@@ -112,7 +112,8 @@ bool hs_store_write_revocation(const char *folder, const hs_revocation *revocati
     hs_put_array(&bytes, 2);
     hs_put_uint(&bytes, FORMAT_VERSION);
     hs_put_revocation(&bytes, revocation);
-    return write_and_wipe(revocation_path(folder, revocation->name).text, &bytes, err);
+    // It is no secret, and the node must be able to read one that root put there.
+    return write_and_wipe(revocation_path(folder, revocation->name).text, &bytes, HS_MODE_PLAIN, err);
 }
 
 static void get_revocation(hs_fields *fields, void *revocation) {

@@ -100,6 +100,8 @@ def test_a_revocation_that_reached_nobody_holds_once_the_founder_runs(gated, hea
     address, invite = founder.address, gated.invite(founder, "lost")
     founder.stop()
     assert not hearsay.json("revoke", "--dir", founder.folder, "lost")["delivered"]
+    (revocation,) = founder.folder.glob("revoked/*")
+    assert revocation.stat().st_mode == (founder.folder / "run.spec").stat().st_mode, "another user may run the node"
     founder.run()
     check_shut_out(gated.join(address, invite), "lost")
 
