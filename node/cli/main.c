@@ -3,6 +3,7 @@
 #include "node/cli/call.h"
 #include "node/cli/commands.h"
 #include "node/config/nearest.h"
+#include "node/text/unicode.h"
 
 #include <signal.h>
 #include <sodium.h>
@@ -60,13 +61,21 @@ static const hs_command *find_command(char **words, size_t *used, hs_error *err)
     return NULL;
 }
 
+// A message may quote a path or a line that is not UTF-8, or be cut off inside a character.
+static json_t *message_of(hs_error err) {
+    const hs_slice text = hs_slice_of(err.message);
+    for (size_t valid; (valid = hs_valid_prefix(text)) < text.size;)
+        err.message[valid] = '?';
+    return json_string(err.message);
+}
+
 static bool run_command(const hs_command *command, const hs_call *call, hs_error *err) {
     json_t *result = json_object();
     if (!result)
         return hs_fail_memory(err);
     const bool ok = command->run(call, result, err);
     if (!ok)
-        json_object_set_new(result, "error", json_string(err->message));
+        json_object_set_new(result, "error", message_of(*err));
     if (hs_call_has(call, "json")) {
         json_dumpf(result, stdout, JSON_REAL_PRECISION(10));
         putchar('\n');

@@ -1,5 +1,6 @@
 """What every command shares: help, exit status and the messages for a wrong call."""
 
+import os
 import re
 
 import pytest
@@ -36,5 +37,6 @@ def test_a_wrong_call_exits_with_2(hearsay, tmp_path, words, cause):
     assert not done.stdout and not list(tmp_path.iterdir())
 
 
-def test_a_failure_exits_with_1_and_still_ends_with_json(hearsay, tmp_path):
-    assert "No such file" in hearsay.json("export", "--dir", "missing", "out", status=1, cwd=tmp_path)["error"]
+@pytest.mark.parametrize("folder", ["missing", os.fsdecode(b"caf\xe9")], ids=["plain", "latin-1"])
+def test_a_failure_exits_with_1_and_still_ends_with_json(hearsay, tmp_path, folder):
+    assert "No such file" in hearsay.json("export", "--dir", folder, "out", status=1, cwd=tmp_path)["error"]
