@@ -3,6 +3,8 @@
 #include "node/monitor/watch.h"
 #include "node/store/store.h"
 
+#include <sys/stat.h>
+
 // The folder's own node, then those that `sim` or `cuda:all` keep inside it.
 static bool find_nodes(const char *folder, hs_strings *nodes, hs_error *err) {
     const bool is_node = hs_is_node_folder(folder);
@@ -40,6 +42,10 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
     const char *folder = hs_call_text(call, "dir");
     const hs_path path =
         hs_call_has(call, "out") ? hs_path_of("%s", hs_call_text(call, "out")) : hs_store_path(folder, "report.html");
+    // The page takes the name over, which must not happen to /dev/stdout.
+    struct stat there;
+    if (lstat(path.text, &there) == 0 && !S_ISREG(there.st_mode))
+        return hs_fail_call(err, "%s is not a plain file; name another with --out", path.text);
     hs_strings nodes = {0};
     hs_watch *watch = find_nodes(folder, &nodes, err) ? hs_watch_open(&nodes, err) : NULL;
     const bool ok = watch && write_page(watch, path.text, err);

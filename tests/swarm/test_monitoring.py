@@ -260,3 +260,11 @@ def test_a_report_of_a_sim_shows_a_stopped_node(swarm, hearsay, tab, tmp_path):
     assert [(row[0], row[4]) for row in tab.wait_until(ROWS)] == [("node-0", "done"), ("node-1", "stopped")]
     assert tab.evaluate(STATE) == "node-1: stopped"
     assert all(all(ends) for ends in tab.evaluate(ENDS))
+
+
+def test_a_report_does_not_take_the_place_of_a_pipe_or_device(swarm, hearsay, tmp_path):
+    node = swarm.start(overrides={"train.steps": 50})
+    node.finish()
+    os.mkfifo(tmp_path / "pipe")
+    hearsay.run("report", "--dir", node.folder, "--out", tmp_path / "pipe", status=2)
+    assert (tmp_path / "pipe").is_fifo()
