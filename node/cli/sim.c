@@ -49,7 +49,7 @@ static bool node_command(void *context, size_t index, const char *first, hs_stri
 
 static bool sum_up(const simulation *self, json_t *nodes, json_t *result, hs_error *err) {
     const json_t *first = json_array_get(nodes, 0), *hash = json_object_get(first, "state_hash");
-    bool agreed = json_array_size(nodes) == self->count && json_is_string(hash), finished = true;
+    bool finished = json_array_size(nodes) == self->count, agreed = finished && json_is_string(hash);
     double updates = 0, update_bytes = 0, sent = 0;
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);

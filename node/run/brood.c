@@ -80,8 +80,11 @@ static void on_child_exit(uv_process_t *process, int64_t status, int signal) {
     self->running = false;
     self->exit_status = status;
     self->signal = signal;
-    if ((status || signal) && !self->family->first_to_fail && !(self->family->stopping && signal == SIGTERM))
-        self->family->first_to_fail = self;
+    family *all = self->family;
+    if ((status || signal) && !all->first_to_fail && !(all->stopping && signal == SIGTERM))
+        all->first_to_fail = self;
+    if (signal && !all->stopping) // it has had no chance to say so, and the others may train on for days
+        hs_warn("the node in %s was ended by signal %d", folder_of(self).text, signal);
     uv_close((uv_handle_t *)process, NULL);
 }
 

@@ -1,10 +1,12 @@
 """Runs that go well: alone, resumed, and as a swarm."""
 
 import json
+import os
 import signal
+import socket
 
 import pytest
-from nodes import finish_alike, free_address, sets
+from nodes import PATIENCE, finish_alike, free_address, sets, until
 
 STEP_TOKENS = 4 * 32
 LONG = {"train.steps": 6000, "outer.every": 250}
@@ -87,6 +89,24 @@ def test_a_swarm_that_waits_is_reproducible(swarm, hearsay):
         hearsay.json(*words, "--dir", swarm.folder / "first")["nodes"][2]["state_hash"]
         == first["nodes"][0]["state_hash"]
     )
+
+
+def test_a_sim_that_is_stopped_before_it_trains_has_not_failed(swarm):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        mute.settimeout(PATIENCE)
+        slow = {"data.train": f"http://127.0.0.1:{mute.getsockname()[1]}/train.jsonl"}
+        sim = swarm.add("sim", "sim", swarm.config, "--nodes", 2, *sets(slow))
+        with mute.accept()[0]:
+            assert not sim.stop()["agreed"]
+
+
+def test_a_node_that_is_killed_is_named_at_once_by_the_command_that_started_it(swarm):
+    sim = swarm.add("sim", "sim", swarm.config, "--nodes", 2, "--set", "train.steps=10000000")
+    status = sim.folder / "node-1/status.json"
+    until(status.exists, "the second node")
+    os.kill(json.loads(status.read_text())["pid"], signal.SIGKILL)
+    assert "node-1 was ended by signal 9" in sim.finish(status=1)["error"]
+    assert sim.log.index("node-1 was ended by signal 9") < sim.log.index("saving and leaving")
 
 
 def test_a_node_joins_half_way_through_another_joiner(swarm):
