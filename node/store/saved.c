@@ -102,7 +102,9 @@ static bool check_assets(const hs_saved *saved, hs_error *err) {
 bool hs_saved_open(hs_saved *saved, const char *folder, int64_t round, hs_pool *pool, hs_error *err) {
     *saved = (hs_saved){.assets = hs_node_assets(folder)};
     json_t *status = hs_store_read_status(folder);
-    const uint32_t reported = status ? (uint32_t)json_integer_value(json_object_get(status, "round")) : UINT32_MAX;
+    // A node that has yet to load its ledger reports round 0.
+    const bool has_round = json_is_string(json_object_get(status, "state_hash"));
+    const uint32_t reported = has_round ? (uint32_t)json_integer_value(json_object_get(status, "round")) : UINT32_MAX;
     const uint64_t next_part = (uint64_t)json_integer_value(json_object_get(status, "next_part"));
     json_decref(status);
 

@@ -147,7 +147,7 @@ def test_damaged_updates_are_fetched_again(gated):
     assert f"{cut} is damaged" in member.log and "dropped the update" in member.log
 
 
-def test_a_restarted_joiner_reports_while_it_fetches_files(gated, tokenizer):
+def test_a_restarted_joiner_reports_while_it_fetches_files(gated, hearsay, tokenizer):
     founder = gated.start("--listen", free_address(), overrides={"tokenizer": tokenizer})
     member = gated.bring(founder, "member", "--assets", gated.folder / "mistyped")
     gated.reach(1, founder, member)
@@ -157,5 +157,9 @@ def test_a_restarted_joiner_reports_while_it_fetches_files(gated, tokenizer):
     (member.folder / "assets/tokenizer.json").unlink()
     member.run()
     member.wait_until(lambda status: status["phase"] == "fetching files", "fetching")
+    member.stop()
+    shutil.copy(tokenizer, member.folder / "assets")
+    assert hearsay.json("export", "--dir", member.folder, gated.folder / "out")["round"] == 1
     founder.run()
+    member.run()
     gated.reach(2, founder, member)
