@@ -5,6 +5,8 @@
 
 // Training goes on for this many times as long as the last checkpoint held it up.
 static const double TRAINING_PER_STALL = 150;
+// Nothing else holds the work of a node that is alone, so it gives more to keep that from lying unsaved for hours.
+static const double LONGEST_UNSAVED = 3600, LEAST_TRAINING_PER_STALL = 20;
 static const double USUAL_BYTES_PER_SECOND = 2e9; // into the system's cache
 
 static bool read_bookmark(hs_sealed_reader *reader, hs_bookmark *bookmark, hs_error *err) {
@@ -89,9 +91,14 @@ static void commit(void *context) {
     saver->writing = false;
 }
 
+static double rest_after(const hs_saver *saver, double stall) {
+    const double rest = TRAINING_PER_STALL * stall;
+    return saver->shared->alone ? fmin(rest, fmax(LONGEST_UNSAVED, LEAST_TRAINING_PER_STALL * stall)) : rest;
+}
+
 void hs_saver_plan_first(hs_saver *saver, const hs_model *model, double began) {
     const double bytes = (double)saver->shared->tensors.layout.params * (hs_model_has_bf16_weights(model) ? 8 : 20);
-    saver->next_at = began + TRAINING_PER_STALL * bytes / USUAL_BYTES_PER_SECOND;
+    saver->next_at = began + rest_after(saver, bytes / USUAL_BYTES_PER_SECOND);
 }
 
 bool hs_saver_is_due(const hs_saver *saver) {
@@ -107,7 +114,7 @@ bool hs_saver_save(hs_saver *saver, hs_model *model, hs_outer *outer, const hs_b
         return false;
     }
     if (bookmark)
-        saver->next_at = hs_now() + TRAINING_PER_STALL * (hs_now() - began);
+        saver->next_at = hs_now() + rest_after(saver, hs_now() - began);
     saver->writing = true;
     saver->has_thread = uv_thread_create(&saver->thread, commit, saver) == 0;
     if (!saver->has_thread)

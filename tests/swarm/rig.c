@@ -4,6 +4,7 @@
 //     RIG_GATE          a file that holds a round; the node stops one step into that round, until the file changes
 //     RIG_STEP_SECONDS  added to each step, asleep
 //     RIG_CLOCK         seconds added to its clocks, which also leap a day whenever it is thawed
+//     RIG_SAVE_SECONDS  how far its clocks leap during each checkpoint
 //     RIG_KILL_AT       SIGKILL at this change to the disk, counted from 1
 //     RIG_FULL_AT       no space left, from this change on
 //     RIG_DEFECT        `nan-weights`, `nan`, `huge`, `random`, `false-tokens` or `garbage`
@@ -14,6 +15,7 @@
 #include "node/model/model.h"
 #include "node/train/batches.h"
 #include "node/train/board.h"
+#include "node/train/outer.h"
 #include "proto/encoder.h"
 
 #include <errno.h>
@@ -67,11 +69,11 @@ void __wrap_hs_board_await_orders(hs_board *board, uint64_t serial) {
     held_at_gate = false;
 }
 
-static atomic_int days_frozen;
+static atomic_int seconds_leapt;
 
 static void thaw(int signal_number) {
     (void)signal_number;
-    days_frozen++;
+    seconds_leapt += 86400;
 }
 
 static double clock_offset;
@@ -84,12 +86,18 @@ __attribute__((constructor)) static void set_clocks(void) {
 
 WRAP(hs_now);
 double __wrap_hs_now(void) {
-    return __real_hs_now() + clock_offset + 86400.0 * days_frozen;
+    return __real_hs_now() + clock_offset + seconds_leapt;
 }
 
 WRAP(time);
 time_t __wrap_time(time_t *unused) {
     return __real_time(unused) + (time_t)(__wrap_hs_now() - __real_hs_now());
+}
+
+WRAP(hs_outer_save);
+bool __wrap_hs_outer_save(hs_outer *outer, hs_piece_io *write, void *context, hs_error *err) {
+    seconds_leapt += (int)number("RIG_SAVE_SECONDS");
+    return __real_hs_outer_save(outer, write, context, err);
 }
 
 static bool disk_is_full(void) {

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from nodes import PATIENCE, finish_alike, free_address
+from nodes import PATIENCE, finish_alike, free_address, until
 from rigged import EVERY, LARGER, STEP_TOKENS, rig
 
 ROUNDS = 4
@@ -75,6 +75,17 @@ def test_a_joiner_goes_on_to_the_founders_model(gated, tokenizer, fault):
         assert node.finish()["state_hash"] == final
         check_folder(node)
     assert change > 20
+
+
+def test_a_lone_node_with_a_slow_disk_does_not_go_a_day_unsaved(gated):
+    node = gated.start(rigging={"clock": 1, "save_seconds": 1000, "step_seconds": 0.02})
+    checkpoint = node.folder / "checkpoint"
+    gated.reach(2, node)
+    until(checkpoint.exists, "a checkpoint")
+    first = checkpoint.read_bytes()
+    node.process.send_signal(signal.SIGCONT)  # its clock leaps a day
+    gated.reach(5, node)
+    until(lambda: checkpoint.read_bytes() != first, "another checkpoint")
 
 
 @pytest.fixture
