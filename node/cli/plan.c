@@ -7,6 +7,7 @@
 #include "node/model/device.h"
 #include "node/train/outer.h"
 #include "proto/encoder.h"
+#include "proto/job.h"
 
 // Rough rates of useful arithmetic, for the length of a round when --speed is not given.
 #define GPU_FLOPS 300e12
@@ -73,6 +74,13 @@ static uint64_t disk_bytes(const study *run, const hs_plan *plan, const hs_footp
     return 2 * (params * (sizeof(int32_t) + (plan->bf16_weights ? 6 : 12)) + needs->moments);
 }
 
+// Updates stay on disk while their round is open, and until the ledger is next stored.
+static uint64_t stored_update_bytes(const study *run) {
+    const hs_coding densest = hs_coding_for(run->spec, &run->tensors.layout, INFINITY);
+    const uint32_t rounds = HS_MIN(hs_spec_rounds(run->spec), run->spec->outer.window + HS_MOST_UNSTORED_ROUNDS);
+    return (uint64_t)(hs_coding_bytes(&densest, &run->tensors.layout) * run->nodes * rounds);
+}
+
 static void report_memory(const study *run, json_t *result) {
     hs_plan plan;
     hs_error refusal;
@@ -80,7 +88,7 @@ static void report_memory(const study *run, json_t *result) {
     const bool fits = hs_plan_choose(&run->options, &run->arrangement, target, &plan, &refusal);
     const hs_footprint needs = hs_plan_footprint(&run->options, &run->arrangement, target, &plan);
     const hs_plan_text text = hs_plan_describe(&run->options, &plan);
-    const uint64_t disk = disk_bytes(run, &plan, &needs);
+    const uint64_t disk = disk_bytes(run, &plan, &needs), updates = stored_update_bytes(run);
     printf("Device         %s, with %s\n", run->device,
            bytes(target->is_host ? target->host_budget : target->device_budget).text);
     if (!fits)
@@ -91,10 +99,13 @@ static void report_memory(const study *run, json_t *result) {
            bytes(needs.moments).text, bytes(needs.gradients).text, bytes(needs.activations).text);
     printf("Host memory    %s in all, with %s for the ledger, base, residual and updates\n", bytes(needs.host).text,
            bytes(run->options.other_host_bytes[plan.bf16_weights]).text);
-    printf("Disk           %s for two checkpoints, beside any pretrained weights and kept rounds\n", bytes(disk).text);
-    json_object_update_new(result, json_pack("{ss ss sb sI sI sI}", "device", target->is_host ? "cpu" : "cuda", "plan",
-                                             text.text, "fits", fits, "device_bytes", (json_int_t)needs.device,
-                                             "host_bytes", (json_int_t)needs.host, "disk_bytes", (json_int_t)disk));
+    printf("Disk           %s for two checkpoints and up to %s for updates, beside any pretrained weights and kept "
+           "rounds\n",
+           bytes(disk).text, bytes(updates).text);
+    json_object_update_new(result, json_pack("{ss ss sb sI sI sI sI}", "device", target->is_host ? "cpu" : "cuda",
+                                             "plan", text.text, "fits", fits, "device_bytes", (json_int_t)needs.device,
+                                             "host_bytes", (json_int_t)needs.host, "disk_bytes", (json_int_t)disk,
+                                             "stored_update_bytes", (json_int_t)updates));
 }
 
 static void report_least(const study *run, json_t *result) {

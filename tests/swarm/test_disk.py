@@ -88,6 +88,13 @@ def test_a_lone_node_with_a_slow_disk_does_not_go_a_day_unsaved(gated):
     until(lambda: checkpoint.read_bytes() != first, "another checkpoint")
 
 
+def test_the_plan_allows_for_the_updates_that_a_folder_holds(swarm, hearsay):
+    words = (swarm.config, "--nodes", 3, "--set", "outer.preset=diloco", "--set", "outer.window=8")
+    hearsay.run("sim", *words, "--dir", swarm.folder / "sim")
+    held = sum(path.stat().st_size for path in swarm.folder.glob("sim/node-0/state/1/*.update"))
+    assert hearsay.json("plan", *words)["stored_update_bytes"] == pytest.approx(held, rel=0.2)
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     folder = tmp_path / "disk"
