@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "node/cli/commands.h"
 #include "node/monitor/health.h"
 #include "node/monitor/progress.h"
@@ -13,6 +14,9 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
                              folder);
     json_object_update_new(result, status);
     hs_progress_describe(stdout, result);
+    const char *trouble = hs_trouble_with(result, HS_USUAL_PATIENCE);
+    if (trouble && json_is_true(json_object_get(result, "running")))
+        hs_warn("that is the node's last report; its process is there, and %s", trouble);
     return true;
 }
 

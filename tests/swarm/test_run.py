@@ -181,6 +181,16 @@ def test_status_tells_a_killed_node_from_a_running_one(swarm, hearsay):
     assert hearsay.run("status", "--dir", node.folder).stdout.startswith("stopped: round 0/8")
 
 
+def test_status_says_when_a_running_node_has_long_been_silent(swarm, hearsay):
+    node = swarm.start("--listen", "127.0.0.1:0", "--wait-for", 1)
+    status = node.wait_until(lambda status: status["phase"] == "waiting", "waiting")
+    assert not hearsay.run("status", "--dir", node.folder).stderr
+    node.process.send_signal(signal.SIGSTOP)
+    os.waitpid(node.process.pid, os.WUNTRACED)
+    (node.folder / "status.json").write_text(json.dumps(status | {"time": status["time"] - 3600}))
+    assert "not reporting" in hearsay.run("status", "--dir", node.folder).stderr
+
+
 def test_secrets_are_private(swarm):
     node = swarm.start()
     node.finish()
