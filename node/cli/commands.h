@@ -2,6 +2,7 @@
 #pragma once
 
 #include "node/cli/command.h"
+
 extern const hs_command hs_command_eval;
 extern const hs_command hs_command_export;
 extern const hs_command hs_command_generate;

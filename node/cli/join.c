@@ -1,5 +1,6 @@
 #include "node/cli/commands.h"
 #include "node/cli/launch.h"
+#include "node/cli/several.h"
 #include "node/config/config.h"
 #include "node/store/identity.h"
 
@@ -42,8 +43,7 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
                                .peers = &peers,
                                .listen_by_default = !hs_call_has(call, "listen"),
                                .nearby_assets = hs_call_text(call, "assets")};
-    bool ok = hs_read_node_options(call, &options, err) &&
-              hs_add_addresses(&peers, hs_call_operands(call)->items[0], err) &&
+    bool ok = hs_read_node_options(call, &options, err) && hs_add_addresses(&peers, hs_call_operands(call), err) &&
               (!self.invite_path || hs_read_invite(self.invite_path, &options.invite, err)) &&
               load_settings(call, &config, err);
     if (ok) {

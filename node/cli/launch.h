@@ -1,10 +1,8 @@
-// What `start`, `join` and `sim` share: their options, and running one node or several.
+// What `start` and `join` share: their options, and running a node.
 #pragma once
 
 #include "node/cli/command.h"
-#include "node/run/brood.h"
 #include "node/run/node.h"
-#include "proto/combine.h"
 
 // clang-format off
 #define HS_NODE_OPTIONS \
@@ -15,8 +13,8 @@
     {"child"}
 // clang-format on
 
-// Appends each address of a list with commas, and refuses one that is malformed.
-bool hs_add_addresses(hs_strings *addresses, const char *list, hs_error *err);
+// Appends each address of some lists with commas, and refuses one that is malformed.
+bool hs_add_addresses(hs_strings *addresses, const hs_strings *lists, hs_error *err);
 // Reads --listen and HS_NODE_OPTIONS.
 bool hs_read_node_options(const hs_call *call, hs_node_options *options, hs_error *err);
 
@@ -25,18 +23,3 @@ bool hs_read_node_options(const hs_call *call, hs_node_options *options, hs_erro
 typedef bool hs_prepare(void *context, hs_node_options *options, hs_error *err);
 bool hs_launch(const hs_call *call, hs_node_options *options, hs_prepare *prepare, void *context, json_t *result,
                hs_error *err);
-
-// Appends words, up to a NULL.
-bool hs_add_words(hs_strings *words, hs_error *err, ...) __attribute__((sentinel));
-// Appends the option as the user gave it, if at all.
-bool hs_pass_on(const hs_call *call, const hs_option *option, hs_strings *words, hs_error *err);
-// Appends the user's --set options, then those that give node `index` of `count` its share of this machine.
-bool hs_share_machine(const hs_call *call, const hs_settings *settings, size_t index, size_t count, hs_strings *words,
-                      hs_error *err);
-// Runs the nodes, with one dashboard for them all if node.http asks for it.
-bool hs_launch_brood(const hs_brood *brood, const hs_settings *settings, json_t *statuses, hs_error *err);
-
-bool hs_wants_every_gpu(const hs_settings *settings);
-// Runs `command` again for the first GPU, and a joiner for each other. `config` may be NULL.
-bool hs_launch_on_every_gpu(const hs_command *command, const hs_call *call, const hs_settings *settings,
-                            const char *config, json_t *result, hs_error *err);

@@ -40,7 +40,7 @@ bool hs_owner_open(hs_owner *owner, const hs_call *call, hs_error *err) {
                        " with --owner-key FILE",
                        owner->folder);
     return hs_read_owner_key(path.text, &owner->key, err) && (!owner->folder || check_folder(owner, err)) &&
-           (!hs_call_has(call, "via") || hs_add_addresses(&owner->via, hs_call_text(call, "via"), err));
+           hs_add_addresses(&owner->via, hs_call_all(call, "via"), err);
 }
 
 void hs_owner_close(hs_owner *owner) {

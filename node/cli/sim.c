@@ -1,9 +1,8 @@
 #include "base/units.h"
 #include "node/cli/commands.h"
-#include "node/cli/launch.h"
+#include "node/cli/several.h"
 #include "node/config/config.h"
 #include "node/monitor/metrics.h"
-#include "node/run/brood.h"
 #include "node/store/identity.h"
 
 #include <unistd.h>

@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "node/cli/commands.h"
 #include "node/cli/launch.h"
+#include "node/cli/several.h"
 #include "node/config/found.h"
 #include "node/store/identity.h"
 #include "node/store/state.h"
@@ -78,16 +79,13 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
     hs_node_options options = {.settings = &self.config.settings,
                                .peers = &peers,
                                .on_ready = hs_call_has(call, "slot") ? NULL : show_how_to_join};
-    bool ok = hs_read_node_options(call, &options, err);
-    for (size_t i = 0; ok && i < hs_call_all(call, "peer")->count; i++)
-        ok = hs_add_addresses(&peers, hs_call_all(call, "peer")->items[i], err);
-    if (ok && hs_config_load(path, hs_call_all(call, "set"), &self.config, err)) {
+    bool ok = hs_read_node_options(call, &options, err) && hs_add_addresses(&peers, hs_call_all(call, "peer"), err) &&
+              hs_config_load(path, hs_call_all(call, "set"), &self.config, err);
+    if (ok) {
         ok = hs_wants_every_gpu(options.settings)
                  ? hs_launch_on_every_gpu(&hs_command_start, call, options.settings, path, result, err)
                  : hs_launch(call, &options, prepare, &self, result, err);
         hs_config_free(&self.config);
-    } else {
-        ok = false;
     }
     hs_buffer_free(&self.spec);
     hs_strings_free(&peers);
