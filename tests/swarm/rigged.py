@@ -73,7 +73,7 @@ class Relay:
     def __init__(self, target):
         host, _, port = target.rpartition(":")
         self.target, self.ration, self.connections = (host, int(port)), math.inf, 0
-        self.lifted, self.hung = threading.Event(), threading.Event()
+        self.lifted = threading.Event()
         self.server = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.server.getsockname()[1]}"
         self.sockets, self.is_cut = [], False
@@ -100,8 +100,7 @@ class Relay:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 14):
                 ration -= len(data)
-                if ration < 0 and not self.lifted.is_set():
-                    self.hung.set()
+                if ration < 0:
                     self.lifted.wait()
                 sink.sendall(data)
         with contextlib.suppress(OSError):

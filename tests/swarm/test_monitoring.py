@@ -56,11 +56,6 @@ def get(address, path, method="GET", **headers):
     return reply
 
 
-def lines_of(folder, event):
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if line["event"] == event]
-
-
 def watched_pair(swarm):
     """A founder with a dashboard, and a peer with a hostile name."""
     founder = swarm.start("--listen", "127.0.0.1:0", overrides=ENDLESS | {"node.http": 0})
@@ -194,7 +189,7 @@ def test_tensorboard_reads_what_the_metrics_say(swarm):
         ("eval/val_loss", "eval", lambda line: line["val_loss"]),
         ("seconds/steps", "round", lambda line: line["seconds"]["steps"]),
     ]:
-        expected = [(line["step"], pytest.approx(value_of(line), rel=1e-5)) for line in lines_of(node.folder, event)]
+        expected = [(line["step"], pytest.approx(value_of(line), rel=1e-5)) for line in node.events(event)]
         assert expected and scalars[tag] == expected
     assert [step for step, _ in scalars["train/loss"]] == list(range(1, 201))
 
@@ -208,7 +203,7 @@ def test_tensorboard_drops_the_steps_that_a_crash_lost(swarm):
     node.stop()
     steps = [step for step, _ in scalars_in(node.folder)["train/loss"]]
     assert len(list((node.folder / "tensorboard").iterdir())) == 2
-    assert steps == list(range(1, lines_of(node.folder, "step")[-1]["step"] + 1))
+    assert steps == list(range(1, node.events("step")[-1]["step"] + 1))
 
 
 def test_a_trace_holds_the_chosen_steps_and_changes_nothing(swarm, hearsay):

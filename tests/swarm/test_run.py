@@ -23,22 +23,17 @@ NODE_FIELDS = {
 }
 
 
-def events(node, kind):
-    lines = map(json.loads, (node.folder / "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if line["event"] == kind]
-
-
 def test_a_node_alone_learns_and_reports(swarm, hearsay):
     node = swarm.start(overrides={"eval.every": 2, "eval.prompt": "the"})
     result = node.finish()
     assert result.keys() >= NODE_FIELDS
     assert (result["round"], result["peers"], result["bytes_sent"]) == (8, 0, 0)
     assert result["tokens"] == result["own_tokens"] == 400 * STEP_TOKENS
-    assert [step["step"] for step in events(node, "step")] == list(range(1, 401))
-    assert [line["round"] for line in events(node, "round")] == list(range(1, 9))
-    evaluations = events(node, "eval")
+    assert [step["step"] for step in node.events("step")] == list(range(1, 401))
+    assert [line["round"] for line in node.events("round")] == list(range(1, 9))
+    evaluations = node.events("eval")
     assert [line["round"] for line in evaluations] == [2, 4, 6, 8]
-    assert result["val_loss"] < evaluations[0]["val_loss"] < events(node, "step")[0]["loss"]
+    assert result["val_loss"] < evaluations[0]["val_loss"] < node.events("step")[0]["loss"]
     assert evaluations[-1]["sample"].startswith("the")
     scored = hearsay.json("eval", node.folder, "--data", swarm.folder / "val.jsonl")
     assert scored["loss"] == pytest.approx(result["val_loss"], abs=0.01)
@@ -70,7 +65,7 @@ def test_kept_rounds_can_be_exported_and_branched_from(swarm, hearsay):
     node.finish()
     assert hearsay.json("export", "--dir", node.folder, swarm.folder / "out", "--round", 3)["round"] == 3
     scored = hearsay.json("eval", swarm.folder / "out", "--data", swarm.folder / "val.jsonl", "--context", 32)
-    assert scored["loss"] == pytest.approx(events(node, "eval")[2]["val_loss"], abs=0.01)
+    assert scored["loss"] == pytest.approx(node.events("eval")[2]["val_loss"], abs=0.01)
     refused = hearsay.run("export", "--dir", node.folder, swarm.folder / "no", "--round", 4, status=2)
     assert "rounds 0, 3, 6, 8, and" in refused.stderr
 
