@@ -153,6 +153,7 @@ def test_a_node_that_missed_the_end_gets_it_from_one_that_stays(gated):
 
 def test_a_node_that_ends_with_no_peer_says_so_and_merges_when_run_again(gated):
     founder, other = nodes = gated.gather(1)
+    gated.reach(ROUNDS - 2, *nodes)  # or `other` might skip that round, and the founder not miss it
     gated.reach(ROUNDS - 1, *nodes)
     other.stop()
     (first,) = gated.finish(founder)
