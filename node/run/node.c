@@ -204,8 +204,9 @@ static bool start_swarm(node *self, hs_error *err) {
         return false;
     for (size_t i = 0; i < options->peers->count; i++)
         hs_swarm_add_address(self->wiring.swarm, options->peers->items[i], true);
-    self->trainer = (hs_trainer_options){&self->board,  &self->shared,  options->settings,
-                                         options->slot, swarm.instance, self->earlier.own_tokens};
+    self->trainer = (hs_trainer_options){&self->board,           &self->shared,  options->settings,
+                                         options->slot,          swarm.instance, self->earlier.own_tokens,
+                                         self->earlier.next_part};
     return hs_clerk_open(&self->clerk, self->shared.folder, self->wiring.swarm, &self->board, err);
 }
 

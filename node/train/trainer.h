@@ -12,6 +12,7 @@ typedef struct {
     hs_slot slot;
     uint64_t instance;
     uint64_t earlier_tokens; // that this node trained before this process
+    uint64_t next_part;      // of the data, past all that those came from
 } hs_trainer_options;
 
 // The thread's function; `options` is an hs_trainer_options. It ends by posting news that says so.

@@ -140,6 +140,15 @@ def test_a_damaged_file_is_named_with_a_remedy_that_works(gated, name):
     gated.finish(*nodes)
 
 
+def test_a_lone_node_without_its_checkpoint_does_not_start_its_data_again(gated):
+    node = gated.start()
+    gated.reach(8, node)
+    half_way = node.stop()["next_part"]
+    (node.folder / "checkpoint").unlink()
+    node.run()
+    assert gated.finish(node)[0]["next_part"] > 1.5 * half_way
+
+
 def test_a_kept_round_and_the_state_each_outlive_damage_to_the_other(swarm, hearsay):
     node = swarm.start(overrides={"node.keep_every": 3})
     node.finish()
