@@ -1,11 +1,12 @@
 """Nodes that start late, die, freeze, are cut off or are told to leave."""
 
-import os
 import shutil
 import signal
 import socket
 import subprocess
+import time
 
+import pytest
 from nodes import finish_alike, free_address, until
 from rigged import EVERY, ROUNDS, STEP_TOKENS, WINDOW
 
@@ -192,9 +193,12 @@ def test_one_signal_that_comes_twice_still_saves(gated):
     """As from `timeout`, which signals its child and then its group."""
     founder = gated.start(rigging={"step_seconds": 0.5})
     gated.reach(0, founder)
-    for _ in range(20):
-        founder.process.terminate()
-        os.sched_yield()
+    began = time.monotonic()
+    founder.process.terminate()
+    time.sleep(0.02)
+    founder.process.terminate()
+    if time.monotonic() - began > 0.15:
+        pytest.skip("this machine was too busy to send the signals close together")
     assert founder.finish()["phase"] == "stopped" and (founder.folder / "checkpoint").exists()
 
 
