@@ -141,11 +141,23 @@ def kill_at_random(machines, rounds, arguments):
     tend_until(machines, lambda: time.time() > deadline or all(m.node.process.poll() is not None for m in machines))
 
 
+def report_restarts(report, machines):
+    restarts = [seconds for machine in machines for seconds in restart_times(machine) if seconds < math.inf]
+    what = "From a restart to its first step, median and longest"
+    if restarts:
+        report.row(what, f"{statistics.median(restarts):.2f} s, {max(restarts):.2f} s", "2 s", max(restarts) <= 2)
+    else:
+        report.row(what, "unknown: no node restarted; raise --minutes or lower --kill-every", "2 s", False)
+
+
 def report_memory(report, machines):
     lives = [life for machine in machines for life in machine.lives]
     sizes = [size / 1e6 for _, size in sorted(sample for life in lives for sample in life.memory)]
-    first, last = statistics.median(sizes[: len(sizes) // 3]), statistics.median(sizes[-len(sizes) // 3 :])
     what = "Resident memory, median of the first and last third"
+    if len(sizes) < 3:
+        report.row(what, "unknown: no process lived long enough; raise --minutes or --kill-every", "within 5%", False)
+        return
+    first, last = statistics.median(sizes[: len(sizes) // 3]), statistics.median(sizes[-len(sizes) // 3 :])
     report.row(what, f"{first:.1f} MB, {last:.1f} MB", "within 5%", last <= 1.05 * first)
     samples = max((life.memory for life in lives), key=len)
     what = f"The same in the longest-lived process, half way and after {len(samples) + SECONDS_TO_WARM} s"
@@ -165,9 +177,7 @@ def report_on(report, machines, undisturbed, seconds):
     report.row("Survivors' tokens a second, of undisturbed", measured, "90%", speed >= 0.9 * undisturbed)
     kept = results[0]["tokens"] / (len(machines) * undisturbed * seconds)
     report.row("Tokens in the model, of what an undisturbed swarm trains in that time", f"{kept:.1%}")
-    restarts = [seconds for machine in machines for seconds in restart_times(machine) if seconds < math.inf]
-    measured = f"{statistics.median(restarts):.2f} s, {max(restarts):.2f} s"
-    report.row("From a restart to its first step, median and longest", measured, "2 s", max(restarts) <= 2)
+    report_restarts(report, machines)
     report_memory(report, machines)
 
 
