@@ -19,6 +19,7 @@ from rigged import rig
 
 ROUND_TRIP, NODES = 0.15, 4
 PORT = 7000
+REFERENCE = ROOT.parent / "shared/configs/novels.yaml"
 
 
 @dataclass
@@ -176,14 +177,17 @@ TOPICS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)} (default: all)")
-    parser.add_argument("--config", type=Path, default=ROOT.parent / "shared/configs/novels.yaml")
+    usual = REFERENCE if REFERENCE.exists() else ROOT / "configs/demo.yaml"
+    parser.add_argument(
+        "--config", type=Path, default=usual, help="with data.val and outer.every (default: %(default)s)"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for `hearsay start`")
     parser.add_argument("--share", type=float, default=0.125, help="of a core, for each node (default: 0.125)")
     arguments = parser.parse_args()
     if unknown := set(arguments.topics) - set(TOPICS):
         parser.error(f"there is no topic {unknown.pop()}")
     if not arguments.config.exists():
-        parser.error(f"{arguments.config} is missing; name a run with data.val and outer.every, with --config")
+        parser.error(f"{arguments.config} is missing")
     report = Report()
     folder = Path(tempfile.mkdtemp(prefix="hearsay-links-"))
     print(f"The nodes' folders are in {folder}, which stays if a target is missed.", file=sys.stderr)
