@@ -140,9 +140,8 @@ struct hs_backend {
     void (*attention_backward)(hs_device *device, const hs_attention *op, void *d_qkv, const void *d_out,
                                const void *out, const float *log_sums, const void *qkv);
     // For one sequence: stores the new keys and values at first_position onwards, and attends to the earlier ones too.
-    // The cache is 2 x kv_heads x head_size x capacity elements, in an order of the back end's choosing.
-    void (*attention_cached)(hs_device *device, const hs_attention *op, void *out, void *cache, uint32_t capacity,
-                             const void *qkv);
+    // The cache is 2 x kv_heads x head_size elements for each position: its keys, then its values.
+    void (*attention_cached)(hs_device *device, const hs_attention *op, void *out, void *cache, const void *qkv);
 
     // A loss for each row, 0 where it is not scored. Unless d_logits is NULL, also the gradient of the losses' sum
     // times step->loss_scale, which is 0 in the padding and in rows that are not scored. May overwrite the logits.

@@ -174,10 +174,7 @@ void KERNEL(attention)(hs_device *device, const hs_attention *op, void *out, flo
     for_heads(device, &job, op->heads, forward_heads);
 }
 
-// The cache has a row for each position: its keys, then its values.
-void KERNEL(attention_cached)(hs_device *device, const hs_attention *op, void *out, void *cache, uint32_t capacity,
-                              const void *qkv) {
-    (void)capacity;
+void KERNEL(attention_cached)(hs_device *device, const hs_attention *op, void *out, void *cache, const void *qkv) {
     attention_job job = job_of(device, op, out, NULL, qkv);
     const size_t width = (size_t)2 * op->kv_heads * op->head_size;
     char *fresh = (char *)cache + op->first_position * width * hs_type_size(device->type);

@@ -201,10 +201,7 @@ void hs_cuda_attention_backward(hs_device *device, const hs_attention *op, void 
     run(hs_gpu_of(device), op, &job);
 }
 
-// The cache has a row for each position: its keys, then its values.
-void hs_cuda_attention_cached(hs_device *device, const hs_attention *op, void *out, void *cache, uint32_t capacity,
-                              const void *qkv) {
-    (void)capacity;
+void hs_cuda_attention_cached(hs_device *device, const hs_attention *op, void *out, void *cache, const void *qkv) {
     hs_gpu *gpu = hs_gpu_of(device);
     if (!hs_cuda_enter(gpu))
         return;

@@ -133,8 +133,7 @@ static void fill_block(const hs_pass *pass, uint32_t layer, const hs_block_buffe
         HS_ISSUE(model, ROPE, rope, &attention, block->qkv, model->buffers.angles, false);
     if (pass->cached) {
         void *cache = hs_model_element(model, model->buffers.gradients, layer * hs_cache_size(&model->options));
-        HS_ISSUE(model, ATTENTION, attention_cached, &attention, block->attended, cache, model->options.context,
-                 block->qkv);
+        HS_ISSUE(model, ATTENTION, attention_cached, &attention, block->attended, cache, block->qkv);
     } else {
         HS_ISSUE(model, ATTENTION, attention, &attention, block->attended, block->log_sums, block->qkv);
     }

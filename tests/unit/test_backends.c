@@ -249,16 +249,16 @@ static void check_attention(rig *test) {
 }
 
 static void check_attention_cached(rig *test) {
-    const uint32_t pieces[] = {1, 1, 37, 1, 2, 1, 45, 1}, length = 89, capacity = 96;
+    const uint32_t pieces[] = {1, 1, 37, 1, 2, 1, 45, 1}, length = 89;
     attention_case all = attention_case_of(test, (hs_attention){1, length, 4, 2, test->misaligned ? 27 : 64});
     const size_t element = hs_type_size(test->device->type);
-    array cache = elements(test, 2 * all.op.kv_heads * all.op.head_size * capacity);
+    array cache = elements(test, 2 * all.op.kv_heads * all.op.head_size * length);
     hs_attention op = all.op;
     for (size_t i = 0; i < HS_COUNT(pieces); op.first_position += pieces[i++]) {
         op.length = pieces[i];
         test->device->ops->attention_cached(
             test->device, &op, (char *)all.out.on_device + op.first_position * op.heads * op.head_size * element,
-            cache.on_device, capacity, (char *)all.qkv.on_device + op.first_position * qkv_width(&op) * element);
+            cache.on_device, (char *)all.qkv.on_device + op.first_position * qkv_width(&op) * element);
     }
     expect_within(test, all.out, attention_tolerance(test), "out");
 }
