@@ -49,7 +49,7 @@ void hs_ending_hear(hs_swarm *swarm, const hs_link *peer) {
 static bool may_leave(hs_swarm *swarm) {
     const uint32_t rounds = swarm->heard;
     const hs_round *last = hs_round_at(swarm, rounds - 1), *before = hs_round_at(swarm, rounds - 2);
-    bool all_done = true, disputed = false;
+    bool all_done = true, disputed = false, verdict_pending = false;
     HS_EACH_PEER (swarm, peer) {
         const bool agrees = peer->status.whole && hs_peer_agrees_at(swarm, peer, rounds);
         if (agrees)
@@ -58,12 +58,14 @@ static bool may_leave(hs_swarm *swarm) {
             swarm->served_at = swarm->now;
         all_done &= agrees && peer->status.done;
         disputed |= peer->status.whole && !agrees;
+        verdict_pending |= peer->beats_us_since > 0;
     }
     const bool alone = !has_other_author(swarm, last) && !has_other_author(swarm, before);
     swarm->view.confirmed = !disputed && (alone || hs_hash_equal(&swarm->confirmed, &swarm->view.top.digest));
     const double waited = swarm->now - swarm->done_at, round_seconds = hs_round_seconds(swarm);
     if (!all_done)
-        return swarm->now - HS_MAX(swarm->done_at, swarm->served_at) > AGREE_PATIENCE + round_seconds;
+        return !verdict_pending &&
+               swarm->now - HS_MAX(swarm->done_at, swarm->served_at) > AGREE_PATIENCE + round_seconds;
     if (!swarm->view.confirmed && waited < CONFIRM_PATIENCE)
         return false;
     return waited > HS_MIN(RETURN_PATIENCE + round_seconds, LONGEST_RETURN_PATIENCE) ||

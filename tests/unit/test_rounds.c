@@ -1,4 +1,5 @@
-// The rules that every node must apply alike: which updates count, marks, claims on the data, and a trainer's turns.
+// The rules that every node must apply alike: which updates count, marks, claims on the data, a trainer's turns, and
+// when to leave.
 #include "tests/unit/example_spec.h"
 #include "tests/unit/swarm_rig.h"
 #include "tests/unit/unit.h"
@@ -132,6 +133,50 @@ TEST(turns_follow_the_pace) {
     }
 }
 
+// Leaves `node` at the end of a run, long out of patience, and linked to a peer that has just shown another history.
+static void meet_a_fork(rig *node, rig *other, const hs_spec *spec, uint64_t own_tokens, uint64_t other_tokens) {
+    static const hs_layout layout = {.band_count = 1};
+    rig_open(node, (hs_swarm_options){.invite = rig_invite(1, "node"), .instance = 1, .spec = RIG_SPEC});
+    rig_open(other, (hs_swarm_options){.invite = rig_invite(1, "other"), .instance = 2, .spec = RIG_SPEC});
+    hs_swarm_add_address(other->swarm, "host:1", true);
+    assert_true(hs_swarm_advance(other->swarm, 0, &other->err));
+    rig_link(other, 1, true, 1);
+    rig_link(node, 1, false, 1);
+    rig_talk(other, node);
+
+    hs_swarm *swarm = node->swarm;
+    const uint32_t rounds = hs_spec_rounds(spec);
+    swarm->spec = spec;
+    swarm->layout = &layout;
+    swarm->ledger = HS_LEDGER_WHOLE;
+    hs_rounds_begin(swarm, &(hs_mark){rounds - 1, {{1}}, own_tokens});
+    hs_rounds_hear(swarm, rounds - 1);
+    swarm->entering = swarm->entered = swarm->progress.round = rounds;
+    swarm->has_assets = swarm->caught_up = swarm->started = true;
+    swarm->now = 1000;
+    swarm->links[0]->status =
+        (hs_status){true, true, true, rounds, HS_NO_ROUND, .mark_count = 1, .marks = {{rounds, {{2}}, other_tokens}}};
+}
+
+static hs_phase phase_after(rig *node, double seconds) {
+    node->swarm->now += seconds;
+    hs_agreement_advance(node->swarm);
+    hs_ending_advance(node->swarm);
+    return node->swarm->view.phase;
+}
+
+TEST(a_finished_node_stays_for_a_verdict_against_it) {
+    const hs_spec spec = example_spec();
+    for (int loses = 0; loses < 2; loses++) {
+        rig node, other;
+        meet_a_fork(&node, &other, &spec, 200, loses ? 300 : 100);
+        assert_int_equal(phase_after(&node, 0), loses ? HS_PHASE_FINISHING : HS_PHASE_DONE);
+        assert_int_equal(phase_after(&node, 3), loses ? HS_PHASE_STATE : HS_PHASE_DONE);
+        rig_close(&node);
+        rig_close(&other);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_bit_of_a_header_can_be_changed),
@@ -141,6 +186,7 @@ int main(void) {
         cmocka_unit_test(old_claims_are_forgotten_and_do_not_come_back),
         cmocka_unit_test(a_full_table_has_room_for_new_data),
         cmocka_unit_test(turns_follow_the_pace),
+        cmocka_unit_test(a_finished_node_stays_for_a_verdict_against_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
