@@ -28,7 +28,7 @@ typedef struct {
     uint32_t assessed_round;
     uint64_t assessed_version;
     bool holds_ledger;
-    bool spoilt; // a step or an outer step failed, so the model may not be saved
+    bool spoilt; // a step, an outer step or a save failed, so nothing more may be saved
 } trainer;
 
 static void post(trainer *self, hs_news news, bool urgent) {
@@ -127,11 +127,11 @@ static bool save(trainer *self, bool with_checkpoint, hs_error *err) {
     hs_bookmark bookmark = {self->orders.pace.author, self->progress.round,           self->progress.steps,
                             self->moment_steps,       self->shop.batches.slot_claims, self->progress.first_free_part};
     hs_loader_save(self->shop.batches.loader, &bookmark.position);
-    const bool ok =
-        hs_saver_save(&self->saver, self->shop.model, self->shop.outer, with_checkpoint ? &bookmark : NULL, err);
+    self->spoilt =
+        !hs_saver_save(&self->saver, self->shop.model, self->shop.outer, with_checkpoint ? &bookmark : NULL, err);
     hs_buffer_free(&bookmark.position);
     book(self, HS_SPENT_SAVING);
-    return ok;
+    return !self->spoilt;
 }
 
 static bool make_update(trainer *self, hs_news *news, hs_error *err) {
@@ -319,9 +319,10 @@ static bool take_turns(trainer *self, hs_error *err) {
     return false;
 }
 
+// After another thread's failure, the ledger or the folder may not be sound.
 static bool should_save_on_leaving(trainer *self) {
     self->orders = hs_board_orders(self->options->board);
-    return self->orders.order == HS_ORDER_STOP && self->tally.tokens &&
+    return !self->spoilt && self->orders.order != HS_ORDER_ABORT && self->tally.tokens &&
            self->progress.history == self->orders.pace.history && self->progress.round < hs_spec_rounds(self->spec);
 }
 
@@ -340,7 +341,10 @@ void hs_train(void *options) {
     bool ok = self.tally.ready && take_turns(&self, &err);
     // Being told to stop makes slow reads of data fail, which leaves the model as it was.
     ok = ok || (hs_board_is_stopping(board) && !self.spoilt);
-    if (!ok || (should_save_on_leaving(&self) && !save(&self, true, &err)))
+    const bool saving = should_save_on_leaving(&self);
+    if (!ok) // before saving, since the board keeps the first failure
+        hs_board_fail(board, &err);
+    if (saving && !save(&self, true, &err))
         hs_board_fail(board, &err);
     if (!hs_trace_finish(&self.trace, &err))
         hs_board_fail(board, &err);

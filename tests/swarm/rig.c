@@ -3,6 +3,7 @@
 //
 //     RIG_GATE          a file that holds a round; the node stops one step into that round, until the file changes
 //     RIG_STEP_SECONDS  added to each step, asleep
+//     RIG_BAD_BATCH     this batch cannot be read, counted from 1
 //     RIG_CLOCK         seconds added to its clocks, which also leap a day whenever it is thawed
 //     RIG_SAVE_SECONDS  how far its clocks leap during each checkpoint
 //     RIG_KILL_AT       SIGKILL at this change to the disk, counted from 1
@@ -57,6 +58,9 @@ bool __wrap_hs_batches_next(hs_batches *batches, const hs_pace *pace, hs_progres
     nap(number("RIG_STEP_SECONDS"));
     held_at_gate = is_at_gate(progress);
     *filled = false;
+    static int batches_read;
+    if (!held_at_gate && ++batches_read == (int)number("RIG_BAD_BATCH"))
+        return hs_fail(err, "the data is gone");
     return held_at_gate || __real_hs_batches_next(batches, pace, progress, filled, err);
 }
 

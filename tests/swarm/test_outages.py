@@ -8,7 +8,7 @@ import time
 
 import pytest
 from nodes import finish_alike, free_address, until
-from rigged import EVERY, ROUNDS, STEP_TOKENS, WINDOW
+from rigged import EVERY, ROUNDS, STEP_TOKENS, WINDOW, rig
 
 ROUND_TOKENS = EVERY * STEP_TOKENS
 
@@ -179,6 +179,24 @@ def test_sigterm_saves_says_goodbye_and_loses_no_step(gated):
     leaver.reach(1)
     assert leaver.stop()["own_tokens"] <= ROUND_TOKENS + STEP_TOKENS
     assert [event["step"] for event in leaver.events("step")][:EVERY] == list(range(1, EVERY + 1))
+
+
+def test_a_node_whose_data_fails_saves_and_loses_no_step(gated):
+    gated.open_to(ROUNDS)
+    node = gated.start(rigging={"bad_batch": EVERY + 3})
+    assert node.finish(status=1)["error"] == "the data is gone"
+    node.options["env"] = rig()
+    node.run()
+    finish_alike(node, gated.start(name="unbroken"))
+    assert [event["step"] for event in node.events("step")] == list(range(1, ROUNDS * EVERY + 1))
+
+
+def test_a_node_that_then_cannot_save_reports_the_first_failure(gated):
+    node = gated.start(rigging={"bad_batch": 3})
+    gated.reach(0, node)
+    (node.folder / "checkpoint").mkdir()
+    gated.open_to(1)
+    assert node.finish(status=1)["error"] == "the data is gone"
 
 
 def test_a_second_signal_ends_a_node_that_is_stuck_in_a_step(gated):
