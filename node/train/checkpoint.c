@@ -7,6 +7,8 @@
 static const double TRAINING_PER_STALL = 150;
 // Nothing else holds the work of a node that is alone, so it gives more to keep that from lying unsaved for hours.
 static const double LONGEST_UNSAVED = 3600, LEAST_TRAINING_PER_STALL = 20;
+// A checkpoint is of use until its round is sent, so one made as a round begins serves longest, and is worth a wait.
+static const double WAIT_FOR_ROUND_END = 300;
 static const double USUAL_BYTES_PER_SECOND = 2e9; // into the system's cache
 
 static bool read_bookmark(hs_sealed_reader *reader, hs_bookmark *bookmark, hs_error *err) {
@@ -103,6 +105,10 @@ void hs_saver_plan_first(hs_saver *saver, const hs_model *model, double began) {
 
 bool hs_saver_is_due(const hs_saver *saver) {
     return !saver->writing && hs_now() >= saver->next_at;
+}
+
+bool hs_saver_is_overdue(const hs_saver *saver) {
+    return !saver->writing && hs_now() >= saver->next_at + WAIT_FOR_ROUND_END;
 }
 
 bool hs_saver_save(hs_saver *saver, hs_model *model, hs_outer *outer, const hs_bookmark *bookmark, hs_error *err) {

@@ -32,6 +32,8 @@ typedef struct {
 void hs_saver_plan_first(hs_saver *saver, const hs_model *model, double began);
 // Whether a checkpoint now would keep the time lost to them under 1%, or is worth up to 5% to a node that is alone.
 bool hs_saver_is_due(const hs_saver *saver);
+// Whether one has been due for so long that it should not wait for the round's end.
+bool hs_saver_is_overdue(const hs_saver *saver);
 // Stores the ledger of a node that is alone and, unless `bookmark` is NULL, a checkpoint.
 bool hs_saver_save(hs_saver *saver, hs_model *model, hs_outer *outer, const hs_bookmark *bookmark, hs_error *err);
 // Waits for the disk.

@@ -82,6 +82,17 @@ static bool record_step(trainer *self, uint32_t step, double lr, const hs_step_r
                             err);
 }
 
+static bool save(trainer *self, bool with_checkpoint, hs_error *err) {
+    hs_bookmark bookmark = {self->orders.pace.author, self->progress.round,           self->progress.steps,
+                            self->moment_steps,       self->shop.batches.slot_claims, self->progress.first_free_part};
+    hs_loader_save(self->shop.batches.loader, &bookmark.position);
+    self->spoilt =
+        !hs_saver_save(&self->saver, self->shop.model, self->shop.outer, with_checkpoint ? &bookmark : NULL, err);
+    hs_buffer_free(&bookmark.position);
+    book(self, HS_SPENT_SAVING);
+    return !self->spoilt;
+}
+
 static bool take_step(trainer *self, hs_error *err) {
     hs_batches *batches = &self->shop.batches;
     const hs_training *train = &self->spec->train;
@@ -113,25 +124,14 @@ static bool take_step(trainer *self, hs_error *err) {
     if (self->spoilt)
         return hs_fail(
             err,
-            "the loss turned NaN or infinite at step %u, and nothing of this round was saved or sent; run the "
+            "the loss turned NaN or infinite at step %u, and nothing of that step was saved or sent; run the "
             "command again to go on from the last good state, and if it recurs, lower train.lr or check this machine",
             step + 1);
     hs_turn_taken(HS_TURN_STEP, &self->orders.pace, &self->progress);
     const bool ok = record_step(self, step, lr, &result, err);
     book(self, HS_SPENT_STEPS);
     post(self, (hs_news){0}, false);
-    return ok;
-}
-
-static bool save(trainer *self, bool with_checkpoint, hs_error *err) {
-    hs_bookmark bookmark = {self->orders.pace.author, self->progress.round,           self->progress.steps,
-                            self->moment_steps,       self->shop.batches.slot_claims, self->progress.first_free_part};
-    hs_loader_save(self->shop.batches.loader, &bookmark.position);
-    self->spoilt =
-        !hs_saver_save(&self->saver, self->shop.model, self->shop.outer, with_checkpoint ? &bookmark : NULL, err);
-    hs_buffer_free(&bookmark.position);
-    book(self, HS_SPENT_SAVING);
-    return !self->spoilt;
+    return ok && (!hs_saver_is_overdue(&self->saver) || save(self, true, err));
 }
 
 static bool make_update(trainer *self, hs_news *news, hs_error *err) {
