@@ -27,7 +27,7 @@ typedef struct {
     double step_ended_at, step_seconds;
     uint32_t assessed_round;
     uint64_t assessed_version;
-    bool holds_ledger;
+    bool has_resumed, holds_ledger;
     bool spoilt; // a step, an outer step or a save failed, so nothing more may be saved
 } trainer;
 
@@ -259,15 +259,18 @@ static bool move_to_shared(trainer *self, hs_turn turn, hs_error *err) {
     return ok;
 }
 
-// Once there is a ledger, it shows whether the checkpoint's progress is still unsent.
+// Once there is a ledger, it shows whether the checkpoint's progress is still unsent. If it is not, or there is no
+// checkpoint, the ledger may hold samples that lie past the saved place in the data.
 static void resume(trainer *self) {
     const hs_bookmark *bookmark = &self->shop.bookmark;
     const hs_pace *pace = &self->orders.pace;
-    self->shop.has_bookmark = false;
+    self->has_resumed = true;
     self->moment_steps = bookmark->moment_steps;
-    self->assessed_round = pace->entered;
-    if (!hs_may_resume(pace, &bookmark->author, bookmark->round)) {
+    self->assessed_round = self->shop.has_bookmark ? pace->entered : 0;
+    if (!self->shop.has_bookmark || !hs_may_resume(pace, &bookmark->author, bookmark->round)) {
         hs_batches_skip(&self->shop.batches, pace->heard - HS_MIN(pace->heard, bookmark->round));
+        if (pace->heard)
+            self->progress.first_free_part = HS_MAX(self->progress.first_free_part, self->options->next_part);
         return;
     }
     self->progress.history = pace->history;
@@ -277,7 +280,7 @@ static void resume(trainer *self) {
 
 static hs_turn next_turn(trainer *self) {
     const hs_pace *pace = &self->orders.pace;
-    if (self->shop.has_bookmark && pace->history)
+    if (!self->has_resumed && pace->history)
         resume(self);
     const hs_turn turn = hs_next_turn(self->spec, pace, &self->progress);
     // Alone, the round is in the ledger already; waiting to hear so keeps the run reproducible.

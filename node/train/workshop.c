@@ -50,8 +50,7 @@ static bool open_data(hs_workshop *shop, const hs_trainer_options *options, hs_p
     shop->assessor.held_out.sources = own->val.count ? &own->val : &spec->shared_val;
     if (!own->val.count)
         shop->assessor.held_out.field = spec->shared_field;
-    const bool lost_place = !shop->has_bookmark && options->earlier_tokens;
-    progress->first_free_part = lost_place ? options->next_part : shop->bookmark.first_free_part;
+    progress->first_free_part = shop->bookmark.first_free_part;
     shop->batches.slot_claims = shop->bookmark.slot_claims;
     return hs_batches_open(&shop->batches, spec, &data, options->slot, hs_buffer_slice(&shop->bookmark.position),
                            progress, err) &&

@@ -14,8 +14,8 @@ typedef struct {
     hs_batches batches;
     hs_assessor assessor;
     hs_metrics metrics;
-    bool has_bookmark; // a checkpoint is loaded, and it is not yet known whether its progress may be used
-    hs_bookmark bookmark;
+    bool has_bookmark;    // a checkpoint was loaded
+    hs_bookmark bookmark; // zero without one
 } hs_workshop;
 
 // Fails too if the node stops meanwhile. Close the workshop whether or not it opened.

@@ -88,6 +88,22 @@ def test_a_lone_node_with_a_slow_disk_does_not_go_a_day_unsaved(gated):
     until(lambda: checkpoint.read_bytes() != first, "another checkpoint")
 
 
+@pytest.mark.parametrize(("listen", "next_step"), [("none", 3), ("127.0.0.1:0", EVERY + 1)])
+def test_a_long_round_is_saved_between_steps_and_resumed_unless_it_was_sent(gated, listen, next_step):
+    node = gated.start("--listen", listen, rigging={"clock": 1, "save_seconds": 1000})
+    gated.reach(0, node)
+    node.process.send_signal(signal.SIGCONT)
+    node.wait_until(lambda status: status["idle"] > 3600, "a day to pass")
+    gated.reach(1, node)  # its second step is saved, and no other checkpoint is due for hours
+    until((node.folder / "checkpoint").exists, "a checkpoint")
+    node.kill()
+    taken = len(node.events("step"))
+    node.run()
+    (result,) = gated.finish(node)
+    assert result["tokens"] == result["steps"] * STEP_TOKENS
+    assert node.events("step")[taken]["step"] == next_step
+
+
 def test_the_plan_allows_for_the_updates_that_a_folder_holds(swarm, hearsay):
     words = (swarm.config, "--nodes", 3, "--set", "outer.preset=diloco", "--set", "outer.window=8")
     hearsay.run("sim", *words, "--dir", swarm.folder / "sim")
@@ -140,13 +156,28 @@ def test_a_damaged_file_is_named_with_a_remedy_that_works(gated, name):
     gated.finish(*nodes)
 
 
-def test_a_lone_node_without_its_checkpoint_does_not_start_its_data_again(gated):
-    node = gated.start()
+@pytest.mark.parametrize("is_stale", [False, True], ids=["lost", "stale"])
+@pytest.mark.parametrize("words", ["--listen none", "--listen 127.0.0.1:0", "--slot 0/1"])
+def test_a_node_without_peers_or_its_last_checkpoint_does_not_repeat_its_data(gated, words, is_stale):
+    node = gated.start(*words.split())
+    checkpoint = node.folder / "checkpoint"
+    gated.reach(1, node)
+    node.stop()
+    early = checkpoint.read_bytes()
+    node.run()
     gated.reach(8, node)
     half_way = node.stop()["next_part"]
-    (node.folder / "checkpoint").unlink()
+    checkpoint.write_bytes(early) if is_stale else checkpoint.unlink()
     node.run()
     assert gated.finish(node)[0]["next_part"] > 1.5 * half_way
+
+
+def test_a_lone_node_that_dies_with_nothing_saved_skips_no_data(gated):
+    node = gated.start()
+    gated.reach(0, node)
+    node.kill()
+    node.run()
+    gated.finish(node, gated.start(name="unbroken"))
 
 
 def test_a_kept_round_and_the_state_each_outlive_damage_to_the_other(swarm, hearsay):
