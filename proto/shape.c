@@ -59,3 +59,15 @@ bool hs_shape_check(const hs_shape *shape, hs_error *err) {
         return hs_fail_call(err, "model.norm_epsilon must be between 0 and 1");
     return shape->arch == HS_ARCH_GPT2 ? check_gpt2(shape, err) : check_rotary(shape, err);
 }
+
+// A band of the ledger travels in one message, and 64 rows of so many columns fill one before they are compressed.
+enum { MOST_SENT_COLUMNS = 1 << 16 };
+_Static_assert((int)HS_MOST_HIDDEN <= MOST_SENT_COLUMNS, "model.hidden needs no check of its own");
+
+bool hs_shape_check_joinable(const hs_shape *shape, hs_error *err) {
+    const uint32_t attended = shape->heads * shape->head_size, widest = HS_MAX(shape->ffn, attended);
+    return widest <= MOST_SENT_COLUMNS ||
+           hs_fail_call(err, "%s is %u, but must be at most %d in a run with more than one node",
+                        widest == shape->ffn ? "model.ffn" : "model.heads x model.head_size", widest,
+                        MOST_SENT_COLUMNS);
+}

@@ -27,3 +27,5 @@ typedef struct {
 
 // Refuses a shape that is inconsistent or past a limit, naming the config key at fault.
 bool hs_shape_check(const hs_shape *shape, hs_error *err);
+// The same for a shape whose ledger could not be sent to a joiner.
+bool hs_shape_check_joinable(const hs_shape *shape, hs_error *err);

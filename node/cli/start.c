@@ -14,11 +14,14 @@ typedef struct {
 } founding;
 
 // The spec is written last, since it is what makes the folder a run's.
-static bool found(founding *self, const char *folder, hs_invite *invite, hs_error *err) {
+static bool found(founding *self, hs_node_options *options, hs_error *err) {
+    const char *folder = options->store->folder;
+    hs_invite *invite = &options->invite;
     hs_seed seed;
     randombytes_buf(&seed, sizeof seed);
     hs_owner_key owner = {.key = hs_key_from_seed(&seed)};
-    if (!hs_config_resolve(&self->config, hs_node_assets(folder).text, err))
+    if (!hs_config_resolve(&self->config, hs_node_assets(folder).text, err) ||
+        (options->listen && !hs_shape_check_joinable(&self->config.spec.shape, err)))
         return false;
     self->config.spec.owner = owner.key.public_key;
     hs_spec_encode(&self->config.spec, &self->spec);
@@ -30,12 +33,16 @@ static bool found(founding *self, const char *folder, hs_invite *invite, hs_erro
            hs_file_replace(hs_store_path(folder, HS_STORE_SPEC).text, hs_buffer_slice(&self->spec), HS_MODE_PLAIN, err);
 }
 
-static bool resume(founding *self, const char *folder, hs_invite *invite, hs_error *err) {
+static bool resume(founding *self, hs_node_options *options, hs_error *err) {
+    const char *folder = options->store->folder;
+    hs_invite *invite = &options->invite;
     hs_spec stored = {0};
     const bool ok = hs_read_invite(hs_store_path(folder, HS_STORE_INVITE).text, invite, err) &&
                     hs_store_read_spec_of(folder, &invite->run.id, "its " HS_STORE_INVITE, &self->spec, err) &&
                     (hs_spec_decode(hs_buffer_slice(&self->spec), &stored, err) || hs_fail_in(err, "%s", folder)) &&
                     (hs_config_matches(&self->config, &stored, err) || hs_fail_in(err, "%s holds another run", folder));
+    if (ok && options->listen && !hs_shape_check_joinable(&stored.shape, err))
+        hs_warn("others may be unable to join: %s", err->message);
     hs_spec_free(&stored);
     return ok;
 }
@@ -47,7 +54,7 @@ static bool prepare(void *context, hs_node_options *options, hs_error *err) {
         return hs_fail_call(
             err, "--peer is for resuming, and %s holds no run; to take part in one that exists, use `hearsay join`",
             store->folder);
-    if (!(store->fresh ? found : resume)(self, store->folder, &options->invite, err))
+    if (!(store->fresh ? found : resume)(self, options, err))
         return false;
     options->spec = hs_buffer_slice(&self->spec);
     return true;

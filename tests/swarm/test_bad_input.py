@@ -61,6 +61,21 @@ def test_a_model_too_large_for_memory(refused):
     assert " TB" in log
 
 
+@pytest.mark.parametrize("wide", [{"model.ffn": 65600}, {"model.heads": 258, "model.head_size": 256, "model.hidden": 258}])
+def test_a_model_too_wide_to_send(refused, wide):
+    log = refused(wide | {"node.memory": "1MB"}, "--listen", "127.0.0.1:0", status=2)
+    assert next(iter(wide)) in log and "65536" in log
+
+
+def test_a_model_too_wide_to_send_trains_alone_and_its_folder_still_opens_to_others(swarm):
+    wide = {"model.ffn": 65600, "model.hidden": 4, "model.context": 4, "train.steps": 1, "train.warmup": 0}
+    wide |= {"outer.every": 1, "data.val": "[]"}
+    alone = swarm.start(overrides=wide).finish()
+    opened = swarm.start("--listen", "127.0.0.1:0", overrides=wide)
+    assert opened.finish()["state_hash"] == alone["state_hash"]
+    assert "warning: others may be unable to join" in opened.log
+
+
 def test_a_port_in_use(refused):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         address = f"127.0.0.1:{holder.getsockname()[1]}"
