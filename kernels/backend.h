@@ -166,5 +166,7 @@ hs_device *hs_cpu_open(hs_type type, hs_cpu_level level, hs_pool *pool, hs_error
 #ifdef HS_WITH_CUDA
 // 0, with the reason in `why`, where there is no driver, library or card.
 int hs_cuda_count(hs_error *why);
+// For a process that has no GPU open, and leaves nothing on the card. 0 if the card cannot be asked.
+uint64_t hs_cuda_free_bytes(int index);
 hs_device *hs_cuda_open(int index, hs_type type, hs_error *err);
 #endif

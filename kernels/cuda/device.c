@@ -236,6 +236,15 @@ int hs_cuda_count(hs_error *why) {
     return abs(count_cards(why));
 }
 
+uint64_t hs_cuda_free_bytes(int index) {
+    size_t left = 0, total = 0;
+    if (cudaSetDevice(index) != cudaSuccess)
+        return 0;
+    const bool known = cudaMemGetInfo(&left, &total) == cudaSuccess;
+    cudaDeviceReset(); // ends this process's context only
+    return known ? left : 0;
+}
+
 hs_device *hs_cuda_open(int index, hs_type type, hs_error *err) {
     const int count = count_cards(err);
     if (count <= 0)

@@ -47,9 +47,10 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
               (!self.invite_path || hs_read_invite(self.invite_path, &options.invite, err)) &&
               load_settings(call, &config, err);
     if (ok) {
-        ok = hs_wants_every_gpu(options.settings) ? hs_launch_on_every_gpu(&hs_command_join, call, options.settings,
-                                                                           hs_call_text(call, "config"), result, err)
-                                                  : hs_launch(call, &options, prepare, &self, result, err);
+        ok = hs_read_shares(call, &config.settings.compute, err) &&
+             (hs_wants_every_gpu(options.settings) ? hs_launch_on_every_gpu(&hs_command_join, call, &config.settings,
+                                                                            hs_call_text(call, "config"), result, err)
+                                                   : hs_launch(call, &options, prepare, &self, result, err));
         hs_config_free(&config);
     }
     hs_buffer_free(&self.spec);

@@ -57,6 +57,15 @@ bool hs_read_node_options(const hs_call *call, hs_node_options *options, hs_erro
            (!hs_call_has(call, "slot") || read_slot(hs_call_text(call, "slot"), &options->slot, err));
 }
 
+bool hs_read_shares(const hs_call *call, hs_compute_settings *compute, hs_error *err) {
+    int64_t host = 0, card = 0;
+    const bool ok = hs_call_integer(call, "host-share", 0, INT64_MAX, &host, err) &&
+                    hs_call_integer(call, "card-share", 0, INT64_MAX, &card, err);
+    compute->host_share = (uint64_t)host;
+    compute->card_share = (uint64_t)card;
+    return ok;
+}
+
 bool hs_launch(const hs_call *call, hs_node_options *options, hs_prepare *prepare, void *context, json_t *result,
                hs_error *err) {
     hs_store store;

@@ -5,6 +5,7 @@
 #include "node/monitor/server.h"
 #include "node/store/store.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 
 bool hs_add_words(hs_strings *words, hs_error *err, ...) {
@@ -51,7 +52,9 @@ bool hs_share_machine(const hs_call *call, const hs_settings *settings, size_t i
         settings->compute.threads ? settings->compute.threads : HS_MAX(1, hs_processor_count() / (int)count);
     if (!pass_on(call, &(hs_option){"set", "KEY=VALUE"}, words, err) ||
         !hs_add_words(words, err, "--child", "--set", hs_path_of("node.threads=%d", threads).text, NULL) ||
-        !hs_add_words(words, err, "--set", "node.http=null", NULL))
+        !hs_add_words(words, err, "--set", "node.http=null", NULL) ||
+        !hs_add_words(words, err, "--host-share", hs_path_of("%" PRIu64, settings->compute.host_share).text,
+                      "--card-share", hs_path_of("%" PRIu64, settings->compute.card_share).text, NULL))
         return false;
     if (!hs_wants_every_gpu(settings))
         return true;
@@ -95,11 +98,12 @@ static bool gpu_command(void *context, size_t index, const char *first, hs_strin
     return ok && hs_share_machine(self->call, self->settings, index, self->count, words, err);
 }
 
-bool hs_launch_on_every_gpu(const hs_command *command, const hs_call *call, const hs_settings *settings,
-                            const char *config, json_t *result, hs_error *err) {
+bool hs_launch_on_every_gpu(const hs_command *command, const hs_call *call, hs_settings *settings, const char *config,
+                            json_t *result, hs_error *err) {
     machine self = {command, call, settings, config, (size_t)hs_gpu_count(settings->compute.device, err)};
     if (!self.count)
         return false;
+    hs_share_memory(&settings->compute, self.count);
     json_t *statuses = json_array();
     const bool ok =
         hs_launch_brood(&(hs_brood){self.count, false, &self, gpu_folder, gpu_command}, settings, statuses, err);

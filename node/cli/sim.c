@@ -2,6 +2,7 @@
 #include "node/cli/commands.h"
 #include "node/cli/several.h"
 #include "node/config/config.h"
+#include "node/model/device.h"
 #include "node/monitor/metrics.h"
 #include "node/store/identity.h"
 
@@ -78,6 +79,7 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
         !hs_config_load(hs_call_operands(call)->items[0], hs_call_all(call, "set"), &self.config, err))
         return false;
     self.count = (size_t)count;
+    hs_share_memory(&self.config.settings.compute, self.count);
     const bool existed = hs_file_exists(self.folder);
     json_t *nodes = json_array();
     const bool ok = hs_launch_brood(&(hs_brood){self.count, true, &self, node_folder, node_command},

@@ -89,9 +89,10 @@ static bool run(const hs_call *call, json_t *result, hs_error *err) {
     bool ok = hs_read_node_options(call, &options, err) && hs_add_addresses(&peers, hs_call_all(call, "peer"), err) &&
               hs_config_load(path, hs_call_all(call, "set"), &self.config, err);
     if (ok) {
-        ok = hs_wants_every_gpu(options.settings)
-                 ? hs_launch_on_every_gpu(&hs_command_start, call, options.settings, path, result, err)
-                 : hs_launch(call, &options, prepare, &self, result, err);
+        ok = hs_read_shares(call, &self.config.settings.compute, err) &&
+             (hs_wants_every_gpu(options.settings)
+                  ? hs_launch_on_every_gpu(&hs_command_start, call, &self.config.settings, path, result, err)
+                  : hs_launch(call, &options, prepare, &self, result, err));
         hs_config_free(&self.config);
     }
     hs_buffer_free(&self.spec);

@@ -26,6 +26,8 @@ typedef struct {
     hs_precision precision;
     hs_plan_choice plan;
     uint32_t micro_batch; // 0: what fits
+    // Bytes, for one of several nodes that a command starts together; 0 for a node that shares with none.
+    uint64_t host_share, card_share;
 } hs_compute_settings;
 
 static inline int hs_thread_count(const hs_compute_settings *compute) {

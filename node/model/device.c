@@ -56,18 +56,21 @@ static uint64_t host_memory(void) {
     return room / 20 * 19 + number_in("/proc/self/status", "VmRSS:", 0) * 1024;
 }
 
+// A limit of 0 is none.
+static uint64_t within(uint64_t bytes, uint64_t limit) {
+    return limit ? HS_MIN(bytes, limit) : bytes;
+}
+
 hs_target hs_target_here(const hs_compute_settings *compute, int threads, const hs_device *gpu) {
-    hs_target target = {.is_host = !gpu, .threads = threads, .host_budget = host_memory()};
+    hs_target target = {.is_host = !gpu, .threads = threads};
+    target.host_budget = within(host_memory(), compute->memory && !gpu ? compute->memory : compute->host_share);
     if (gpu) {
         target.type = gpu->type;
-        target.device_budget = gpu->free_bytes;
+        target.device_budget = within(gpu->free_bytes, compute->memory ? compute->memory : compute->card_share);
     } else {
         target.may_narrow = compute->precision == HS_PRECISION_AUTO && hs_cpu_best_level() != HS_CPU_AVX512_BF16;
         target.type = target.may_narrow || compute->precision == HS_PRECISION_FP32 ? HS_TYPE_FP32 : HS_TYPE_BF16;
     }
-    uint64_t *budget = gpu ? &target.device_budget : &target.host_budget;
-    if (compute->memory)
-        *budget = HS_MIN(*budget, compute->memory);
     return target;
 }
 
@@ -83,11 +86,15 @@ int hs_gpu_count(const char *device, hs_error *err) {
 }
 
 #ifdef HS_WITH_CUDA
+static int card_named(const char *name) {
+    return strchr(name, ':') ? (int)strtol(strchr(name, ':') + 1, NULL, 10) : 0;
+}
+
 static bool open_card(const hs_model_options *options, const char *name, hs_device **gpu, hs_error *err) {
     const bool automatic = !strcmp(name, "auto");
     if (!hs_gpu_count(name, err))
         return automatic;
-    const int index = strchr(name, ':') ? (int)strtol(strchr(name, ':') + 1, NULL, 10) : 0;
+    const int index = card_named(name);
     const hs_type type = options->compute->precision == HS_PRECISION_FP32 ? HS_TYPE_FP32 : HS_TYPE_BF16;
     *gpu = hs_cuda_open(index, type, err);
     if (!*gpu && automatic) {
@@ -98,7 +105,28 @@ static bool open_card(const hs_model_options *options, const char *name, hs_devi
         *gpu = hs_check_device(*gpu, options->shape, err) ? hs_cuda_open(index, type, err) : NULL;
     return *gpu;
 }
+
+// The least that falls to a node, or 0 if no card is shared. The nodes themselves report a card that does not work.
+static uint64_t card_share(const char *name, size_t nodes) {
+    const int cards = strcmp(name, "cpu") != 0 ? hs_cuda_count(&(hs_error){0}) : 0, first = card_named(name);
+    const int used = strcmp(name, "cuda:all") == 0 ? cards : 1;
+    if (first >= cards || nodes <= (size_t)used)
+        return 0;
+    uint64_t least = UINT64_MAX;
+    for (int i = 0; i < used; i++) {
+        const uint64_t share = hs_cuda_free_bytes(first + i) / HS_CEIL_DIV(nodes - (size_t)i, (size_t)used);
+        least = HS_MIN(least, share);
+    }
+    return least;
+}
 #endif
+
+void hs_share_memory(hs_compute_settings *compute, size_t nodes) {
+    compute->host_share = nodes > 1 ? host_memory() / nodes : 0;
+#ifdef HS_WITH_CUDA
+    compute->card_share = compute->memory ? 0 : card_share(compute->device ? compute->device : "auto", nodes);
+#endif
+}
 
 bool hs_open_gpu(const hs_model_options *options, hs_device **gpu, hs_error *err) {
     const char *name = options->compute->device ? options->compute->device : "auto";

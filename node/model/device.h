@@ -10,7 +10,11 @@ int hs_gpu_count(const char *device, hs_error *err);
 // must first pass hs_check_device.
 bool hs_open_gpu(const hs_model_options *options, hs_device **gpu, hs_error *err);
 
-// The budgets are what is free, or node.memory if that is less. A NULL `gpu` means the CPU.
+// Fills in the shares of what is free now, for so many nodes that have yet to start. Under `cuda:all` they take the
+// cards in turn.
+void hs_share_memory(hs_compute_settings *compute, size_t nodes);
+
+// The budgets are what is free, or if that is less, node.memory or else the node's share. A NULL `gpu` means the CPU.
 hs_target hs_target_here(const hs_compute_settings *compute, int threads, const hs_device *gpu);
 
 // Takes a few tiny steps on `device` and on the CPU, and refuses a mismatch. It closes the device, since a device

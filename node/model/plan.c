@@ -166,12 +166,16 @@ static bool refuse(const problem *task, const hs_plan *plan, hs_error *err) {
     const hs_compute_settings *compute = task->options->compute;
     const bool card = !target->is_host && bytes.device > target->device_budget;
     const uint64_t budget = card ? target->device_budget : target->host_budget;
-    return hs_fail(
-        err, "the model needs at least %s of %s, and %s %s; lower %s%smodel.context, %sor use a smaller model",
-        hs_show_bytes((double)(card ? bytes.device : bytes.host)).text, card ? "GPU memory" : "memory",
-        budget == compute->memory ? "node.memory is" : "the free amount is", hs_show_bytes((double)budget).text,
-        plan->micro_batch > 1 ? "train.micro_batch or " : "", task->options->batch > 1 ? "train.batch or " : "",
-        plan->type == HS_TYPE_FP32 ? "set node.precision to bf16, " : "");
+    const char *source = budget == compute->memory ? "node.memory is"
+                         : budget == (card ? compute->card_share : compute->host_share)
+                             ? "each node's share of what is free is"
+                             : "the free amount is";
+    return hs_fail(err,
+                   "the model needs at least %s of %s, and %s %s; lower %s%smodel.context, %sor use a smaller model",
+                   hs_show_bytes((double)(card ? bytes.device : bytes.host)).text, card ? "GPU memory" : "memory",
+                   source, hs_show_bytes((double)budget).text, plan->micro_batch > 1 ? "train.micro_batch or " : "",
+                   task->options->batch > 1 ? "train.batch or " : "",
+                   plan->type == HS_TYPE_FP32 ? "set node.precision to bf16, " : "");
 }
 
 bool hs_plan_choose(const hs_model_options *options, const hs_arrangement *arrangement, const hs_target *target,

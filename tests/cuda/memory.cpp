@@ -91,6 +91,12 @@ cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return cudaSuccess;
 }
 
+cudaError_t cudaDeviceReset(void) {
+    Locked locked;
+    require(!bytes_in_use, "a reset would free memory that is in use");
+    return cudaSuccess;
+}
+
 cudaError_t cudaMallocHost(void **memory, size_t size) {
     Locked locked;
     require_no_capture();

@@ -1,6 +1,7 @@
 """Bad input is named, and leaves the folder as it was."""
 
 import gzip
+import re
 import socket
 
 import pytest
@@ -59,6 +60,18 @@ def test_a_model_too_large_for_memory(refused):
     log = refused({"model.layers": 200, "model.hidden": 16384, "model.ffn": 65536, "model.heads": 128})
     assert "needs" in log
     assert " TB" in log
+
+
+def test_the_nodes_of_a_sim_share_the_free_memory_unless_each_is_given_its_own(swarm, hearsay):
+    def budget(nodes, source, **overrides):
+        huge = {"model.layers": 1000, "model.hidden": 16384, "model.heads": 128} | overrides
+        log = hearsay.run("sim", swarm.config, "--nodes", nodes, "--dir", swarm.folder / "sim", *sets(huge), status=1)
+        number, prefix = re.search(source + r" is ([\d.]+) ([MGT])B", log.stderr).groups()
+        return float(number) * 1000 ** (2 + "MGT".index(prefix))
+
+    free = budget(1, "the free amount")
+    assert budget(16, "share of what is free") == pytest.approx(free / 16, rel=0.5)
+    assert budget(16, "node.memory", **{"node.memory": f"{free // 4e6:.0f}MB"}) == pytest.approx(free / 4, rel=0.01)
 
 
 @pytest.mark.parametrize("wide", [{"model.ffn": 65600}, {"model.heads": 258, "model.head_size": 256, "model.hidden": 258}])

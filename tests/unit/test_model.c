@@ -283,6 +283,18 @@ TEST(less_memory_gives_leaner_plans_and_then_a_refusal) {
     hs_tensors_free(&tensors);
 }
 
+TEST(a_node_on_a_gpu_keeps_to_its_shares_unless_it_is_given_more_of_the_card) {
+    const hs_device gpu = {.free_bytes = 8000};
+    hs_compute_settings compute = {.host_share = 1000, .card_share = 2000};
+    const uint64_t given[] = {0, 5000, 9000}, budgets[] = {2000, 5000, 8000};
+    for (size_t i = 0; i < HS_COUNT(given); i++) {
+        compute.memory = given[i];
+        const hs_target target = hs_target_here(&compute, 1, &gpu);
+        assert_int_equal(target.device_budget, budgets[i]);
+        assert_int_equal(target.host_budget, 1000);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(recomputing_and_stepping_early_change_nothing),
@@ -295,6 +307,7 @@ int main(void) {
         cmocka_unit_test(scoring_can_be_cancelled_between_passes),
         cmocka_unit_test(the_device_check_passes_sound_devices_only),
         cmocka_unit_test(less_memory_gives_leaner_plans_and_then_a_refusal),
+        cmocka_unit_test(a_node_on_a_gpu_keeps_to_its_shares_unless_it_is_given_more_of_the_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
