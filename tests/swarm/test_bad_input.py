@@ -74,7 +74,9 @@ def test_the_nodes_of_a_sim_share_the_free_memory_unless_each_is_given_its_own(s
     assert budget(16, "node.memory", **{"node.memory": f"{free // 4e6:.0f}MB"}) == pytest.approx(free / 4, rel=0.01)
 
 
-@pytest.mark.parametrize("wide", [{"model.ffn": 65600}, {"model.heads": 258, "model.head_size": 256, "model.hidden": 258}])
+@pytest.mark.parametrize(
+    "wide", [{"model.ffn": 65600}, {"model.heads": 258, "model.head_size": 256, "model.hidden": 258}]
+)
 def test_a_model_too_wide_to_send(refused, wide):
     log = refused(wide | {"node.memory": "1MB"}, "--listen", "127.0.0.1:0", status=2)
     assert next(iter(wide)) in log and "65536" in log
