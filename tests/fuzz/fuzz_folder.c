@@ -128,7 +128,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     write_state(&owner);
     write_checkpoint();
     write_small_files(&owner);
-    paths[LEDGER] = hs_state_ledger_path(&shared.state);
+    paths[LEDGER] = hs_store_path(FOLDER, HS_STORE_STATE "/1/ledger");
     paths[CHECKPOINT] = hs_store_path(FOLDER, HS_STORE_CHECKPOINT);
     paths[UPDATE] = first_in(HS_STORE_STATE "/1");
     paths[NODE_KEY] = hs_store_path(FOLDER, HS_STORE_NODE_KEY);
