@@ -1,6 +1,10 @@
 #include "node/store/identity.h"
 
+#include "base/log.h"
+
 #include <sodium.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { MOST_BYTES = 64 << 10, FORMAT_VERSION = 1 };
 
@@ -38,11 +42,23 @@ bool hs_store_write_invite(const char *folder, const hs_invite *invite, hs_error
     return write_and_wipe(hs_store_path(folder, HS_STORE_INVITE).text, &text, HS_MODE_SECRET, err);
 }
 
+// What root makes in a service's folder must stay writable for the service. Root may not chown on every file system,
+// and the command is good without it.
+static void leave_to_folders_owner(const char *folder, const char *name) {
+    struct stat about;
+    const hs_path path = hs_store_path(folder, name);
+    if (geteuid() == 0 && stat(folder, &about) == 0 && about.st_uid != 0 &&
+        lchown(path.text, about.st_uid, about.st_gid) != 0)
+        hs_warn("%s: cannot give it to the folder's owner: %m", path.text);
+}
+
 bool hs_store_note_invited(const char *folder, const char *name, hs_error *err) {
     const hs_path path = hs_store_path(folder, HS_STORE_INVITED);
     FILE *list = fopen(path.text, "ae");
-    if (list)
+    if (list) {
+        leave_to_folders_owner(folder, HS_STORE_INVITED);
         fprintf(list, "%s\n", name);
+    }
     return (list && fclose(list) == 0) || hs_fail(err, "%s: cannot write: %m", path.text);
 }
 
@@ -108,6 +124,7 @@ bool hs_store_has_revocation(const char *folder, const char *name) {
 bool hs_store_write_revocation(const char *folder, const hs_revocation *revocation, hs_error *err) {
     if (!hs_folder_make(hs_store_path(folder, HS_STORE_REVOKED).text, err))
         return false;
+    leave_to_folders_owner(folder, HS_STORE_REVOKED);
     hs_buffer bytes = {0};
     hs_put_array(&bytes, 2);
     hs_put_uint(&bytes, FORMAT_VERSION);

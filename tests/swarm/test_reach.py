@@ -1,6 +1,7 @@
 """How members find each other, and who is let in."""
 
 import contextlib
+import os
 import resource
 import shutil
 import socket
@@ -104,6 +105,18 @@ def test_a_revocation_that_reached_nobody_holds_once_the_founder_runs(gated, hea
     assert revocation.stat().st_mode == (founder.folder / "run.spec").stat().st_mode, "another user may run the node"
     founder.run()
     check_shut_out(gated.join(address, invite), "lost")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_leaves_the_lists_of_invites_and_revocations_to_the_folders_owner(gated, hearsay):
+    founder = gated.start()
+    gated.finish(founder)
+    os.chown(founder.folder, 1234, 5678)
+    gated.invite(founder, "lost")
+    hearsay.run("revoke", "--dir", founder.folder, "lost")
+    for name in ("invited.txt", "revoked"):
+        about = (founder.folder / name).stat()
+        assert (about.st_uid, about.st_gid) == (1234, 5678)
 
 
 def test_a_copy_of_the_owners_key_invites_and_revokes_with_the_founder_gone(gated, hearsay, tmp_path):
