@@ -83,7 +83,7 @@ static bool first_gpu_command(const machine *self, hs_strings *words, hs_error *
         ok = strcmp(option->name, "set") == 0 || pass_on(self->call, option, words, err);
     const char *listen = hs_call_text(self->call, "listen");
     const bool has_port = listen ? strcmp(listen, "none") != 0 : strcmp(self->command->name, "join") == 0;
-    return ok && (has_port || hs_add_words(words, err, "--listen", "127.0.0.1:0", NULL));
+    return ok && (has_port || hs_add_words(words, err, "--listen", HS_SIBLINGS_ADDRESS, NULL));
 }
 
 static bool gpu_command(void *context, size_t index, const char *first, hs_strings *words, hs_error *err) {

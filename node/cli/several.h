@@ -5,6 +5,9 @@
 #include "node/config/settings.h"
 #include "node/run/brood.h"
 
+// Where the first node listens if the user opens no port.
+#define HS_SIBLINGS_ADDRESS "127.0.0.1:0"
+
 // Appends words, up to a NULL.
 bool hs_add_words(hs_strings *words, hs_error *err, ...) __attribute__((sentinel));
 // Appends the user's --set options, then those that give node `index` of `count` its share of this machine.

@@ -35,11 +35,11 @@ static bool add_invite(simulation *self, size_t index, hs_strings *words, hs_err
 static bool node_command(void *context, size_t index, const char *first, hs_strings *words, hs_error *err) {
     simulation *self = context;
     const char *config = hs_call_operands(self->call)->items[0];
-    const bool ok =
-        first ? hs_add_words(words, err, "join", first, "--config", config, "--assets",
-                             hs_node_assets(node_folder(self, 0).text).text, NULL) &&
-                    add_invite(self, index, words, err)
-              : hs_add_words(words, err, "start", config, "--listen", self->count > 1 ? "127.0.0.1:0" : "none", NULL);
+    const bool ok = first ? hs_add_words(words, err, "join", first, "--config", config, "--assets",
+                                         hs_node_assets(node_folder(self, 0).text).text, NULL) &&
+                                add_invite(self, index, words, err)
+                          : hs_add_words(words, err, "start", config, "--listen",
+                                         self->count > 1 ? HS_SIBLINGS_ADDRESS : "none", NULL);
     return ok &&
            hs_add_words(words, err, "--dir", node_folder(self, index).text, "--wait-for",
                         hs_path_of("%zu", self->count - 1).text, "--slot",

@@ -5,6 +5,7 @@
 #include "node/config/found.h"
 #include "node/store/identity.h"
 #include "node/store/state.h"
+#include "node/train/workshop.h"
 
 #include <sodium.h>
 
@@ -13,6 +14,14 @@ typedef struct {
     hs_buffer spec;
 } founding;
 
+// The trainer refuses a model that does not fit too, but only after any weights have been fetched and copied.
+static bool can_run_here(void *context, const hs_config *config, hs_error *err) {
+    const hs_node_options *options = context;
+    return (!options->listen || hs_shape_check_joinable(&config->spec.shape, err)) &&
+           (!config->model_from ||
+            hs_workshop_check_fit(&config->spec, &config->settings.compute, !options->listen, err));
+}
+
 // The spec is written last, since it is what makes the folder a run's.
 static bool found(founding *self, hs_node_options *options, hs_error *err) {
     const char *folder = options->store->folder;
@@ -20,8 +29,7 @@ static bool found(founding *self, hs_node_options *options, hs_error *err) {
     hs_seed seed;
     randombytes_buf(&seed, sizeof seed);
     hs_owner_key owner = {.key = hs_key_from_seed(&seed)};
-    if (!hs_config_resolve(&self->config, hs_node_assets(folder).text, err) ||
-        (options->listen && !hs_shape_check_joinable(&self->config.spec.shape, err)))
+    if (!hs_config_resolve_if(&self->config, hs_node_assets(folder).text, can_run_here, options, err))
         return false;
     self->config.spec.owner = owner.key.public_key;
     hs_spec_encode(&self->config.spec, &self->spec);
@@ -79,13 +87,18 @@ static void show_how_to_join(const char *folder, const hs_spec *spec, const char
            spec->shared_train.count ? "" : " --set data.train=FILE");
 }
 
+// The first node of `sim`, or of `cuda:all` without --listen, has a port only for its siblings.
+static bool is_private(const hs_call *call) {
+    const char *listen = hs_call_text(call, "listen");
+    return hs_call_has(call, "child") && listen && strcmp(listen, HS_SIBLINGS_ADDRESS) == 0;
+}
+
 static bool run(const hs_call *call, json_t *result, hs_error *err) {
     const char *path = hs_call_operands(call)->items[0];
     founding self = {0};
     hs_strings peers = {0};
-    hs_node_options options = {.settings = &self.config.settings,
-                               .peers = &peers,
-                               .on_ready = hs_call_has(call, "slot") ? NULL : show_how_to_join};
+    hs_node_options options = {
+        .settings = &self.config.settings, .peers = &peers, .on_ready = is_private(call) ? NULL : show_how_to_join};
     bool ok = hs_read_node_options(call, &options, err) && hs_add_addresses(&peers, hs_call_all(call, "peer"), err) &&
               hs_config_load(path, hs_call_all(call, "set"), &self.config, err);
     if (ok) {

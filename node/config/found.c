@@ -59,8 +59,6 @@ static bool open_model(hs_config *config, hs_source *source, bool with_weights, 
     if (!(with_weights ? hs_source_open(source, config->model_from, HS_LATEST_ROUND, pool, err)
                        : hs_source_describe(source, config->model_from, pool, err)))
         return hs_fail_in(err, "model.from") || hs_config_blame(config, err);
-    if (!hs_place_is_local(config->model_from) && !(config->spec.hub_name = strdup(config->model_from)))
-        return hs_fail_memory(err);
     config->spec.first_part = source->saved ? source->saved->next_part : 0;
     return adopt_model(config, &source->shape, source->context, source->saved ? source->saved->spec.train.seed : 0,
                        err);
@@ -129,21 +127,37 @@ static bool complete(hs_config *config, const hs_tokenizer *tokenizer, int threa
     return hs_spec_check(&config->spec, err) || hs_config_blame(config, err);
 }
 
-bool hs_config_resolve(hs_config *config, const char *assets, hs_error *err) {
+// A node's folder was opened whole from the start.
+static bool fetch_weights(hs_config *config, hs_source *source, hs_pool *pool, hs_error *err) {
+    if (source->saved)
+        return true;
+    if (!hs_place_is_local(config->model_from) && !(config->spec.hub_name = strdup(config->model_from)))
+        return hs_fail_memory(err);
+    hs_source_close(source);
+    return open_model(config, source, true, pool, err);
+}
+
+bool hs_config_resolve_if(hs_config *config, const char *assets, hs_config_test *accepts, void *context,
+                          hs_error *err) {
     const int threads = hs_thread_count(&config->settings.compute);
     hs_pool *pool = hs_pool_open(threads, err);
     hs_source opened = {0}, *source = config->model_from ? &opened : NULL;
     hs_tokenizer *tokenizer = NULL;
     hs_path tokenizer_file;
-    const bool ok = pool && (!source || open_model(config, source, assets != NULL, pool, err)) &&
+    const bool ok = pool && (!source || open_model(config, source, false, pool, err)) &&
                     (tokenizer = open_tokenizer(config, source, &tokenizer_file, err)) &&
-                    complete(config, tokenizer, threads, err) &&
-                    (!assets || (hs_assets_gather(assets, source, tokenizer_file.text, &config->spec, pool, err) &&
+                    complete(config, tokenizer, threads, err) && (!accepts || accepts(context, config, err)) &&
+                    (!assets || ((!source || fetch_weights(config, source, pool, err)) &&
+                                 hs_assets_gather(assets, source, tokenizer_file.text, &config->spec, pool, err) &&
                                  hs_spec_check(&config->spec, err)));
     hs_tokenizer_close(tokenizer);
     hs_source_close(&opened);
     hs_pool_close(pool);
     return ok;
+}
+
+bool hs_config_resolve(hs_config *config, const char *assets, hs_error *err) {
+    return hs_config_resolve_if(config, assets, NULL, NULL, err);
 }
 
 static bool fail_changed(const hs_config *config, const char *key, const char *here, const char *stored,

@@ -226,9 +226,11 @@ static bool find_commit(repository *repo, const char *name, hs_error *err) {
 }
 
 // Only once the files are in, so that a broken download leaves the last whole snapshot as the one to use offline.
-static bool remember_commit(const repository *repo, hs_error *err) {
+// Nor does a snapshot without weights take its place.
+static bool remember_commit(const repository *repo, hs_hub_part part, hs_error *err) {
     const hs_path refs = hs_path_of("%s/refs", repo->cache.text);
-    return strcmp(cached_commit(repo).text, repo->commit.text) == 0 ||
+    const label cached = cached_commit(repo);
+    return strcmp(cached.text, repo->commit.text) == 0 || (cached.text[0] && part != HS_HUB_MODEL) ||
            (hs_folder_make(refs.text, err) &&
             hs_file_replace(hs_path_of("%s/main", refs.text).text, hs_slice_of(repo->commit.text), HS_MODE_PLAIN, err));
 }
@@ -260,5 +262,5 @@ bool hs_hub_fetch(const char *name, hs_hub_part part, hs_cancel cancel, hs_path 
     for (const char *const *companion = hs_tokenizer_companions; ok && *companion; companion++)
         ok = fetch_optional(&repo, *companion, err);
     *folder = repo.snapshot;
-    return (ok && remember_commit(&repo, err)) || hs_fail_in(err, "hub model %s", name);
+    return (ok && remember_commit(&repo, part, err)) || hs_fail_in(err, "hub model %s", name);
 }

@@ -107,6 +107,19 @@ hs_model *hs_model_open(const hs_model_options *options, hs_error *err) {
     return NULL;
 }
 
+bool hs_model_check_fit(const hs_model_options *options, hs_error *err) {
+    hs_model_options looking = *options;
+    looking.batch = 0; // which spares a GPU its test steps
+    hs_model *model = arrange(options, err);
+    bool ok = model && hs_open_gpu(&looking, &model->device, err);
+    if (ok) {
+        const hs_target target = hs_target_here(options->compute, hs_thread_count(options->compute), model->device);
+        ok = hs_plan_choose(options, &model->arrangement, &target, &model->plan, err);
+    }
+    hs_model_close(model);
+    return ok;
+}
+
 void hs_model_close(hs_model *model) {
     if (!model)
         return;

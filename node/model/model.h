@@ -24,6 +24,8 @@ typedef struct {
 // Picks the device and the fastest plan that fits, and refuses, before allocating, a model that cannot fit. The
 // weights start undefined and the moments at zero.
 hs_model *hs_model_open(const hs_model_options *options, hs_error *err);
+// That refusal alone. It needs no pool.
+bool hs_model_check_fit(const hs_model_options *options, hs_error *err);
 void hs_model_close(hs_model *model);
 const hs_tensors *hs_model_tensors(const hs_model *model);
 // One line for the log: device, precision and plan.

@@ -12,17 +12,33 @@ static bool await(hs_board *board, hs_stage stage, hs_error *err) {
     return hs_board_await(board, stage) || hs_fail(err, "stopped");
 }
 
+static hs_model_options model_options(const hs_spec *spec, const hs_layout *layout, const hs_compute_settings *compute,
+                                      bool alone) {
+    hs_model_options model = {&spec->shape, spec->train.context, spec->train.batch, compute};
+    for (int narrow = 0; narrow < 2; narrow++)
+        model.other_host_bytes[narrow] = hs_outer_host_bytes(spec, layout, narrow, alone ? 1 : NODES_PLANNED_FOR);
+    return model;
+}
+
+bool hs_workshop_check_fit(const hs_spec *spec, const hs_compute_settings *compute, bool alone, hs_error *err) {
+    hs_tensors tensors = {0};
+    bool ok = hs_tensors_of(&spec->shape, &tensors, err);
+    if (ok) {
+        const hs_model_options model = model_options(spec, &tensors.layout, compute, alone);
+        ok = hs_model_check_fit(&model, err);
+    }
+    hs_tensors_free(&tensors);
+    return ok;
+}
+
 static bool open_model(hs_workshop *shop, const hs_trainer_options *options, hs_error *err) {
     const hs_shared *shared = options->shared;
     const hs_spec *spec = &shared->spec;
     shop->pool = hs_pool_open(hs_thread_count(&options->settings->compute), err);
     if (!shop->pool)
         return false;
-    hs_model_options model = {&spec->shape, spec->train.context, spec->train.batch, &options->settings->compute,
-                              shop->pool};
-    for (int narrow = 0; narrow < 2; narrow++)
-        model.other_host_bytes[narrow] =
-            hs_outer_host_bytes(spec, &shared->tensors.layout, narrow, shared->alone ? 1 : NODES_PLANNED_FOR);
+    hs_model_options model = model_options(spec, &shared->tensors.layout, &options->settings->compute, shared->alone);
+    model.pool = shop->pool;
     shop->model = hs_model_open(&model, err);
     shop->outer = shop->model ? hs_outer_open(spec, shop->model, shop->pool, err) : NULL;
     if (shop->outer)

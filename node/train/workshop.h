@@ -18,6 +18,8 @@ typedef struct {
     hs_bookmark bookmark; // zero without one
 } hs_workshop;
 
+// Refuses a run whose model does not fit this machine, as opening would, and allocates none of it.
+bool hs_workshop_check_fit(const hs_spec *spec, const hs_compute_settings *compute, bool alone, hs_error *err);
 // Fails too if the node stops meanwhile. Close the workshop whether or not it opened.
 bool hs_workshop_open(hs_workshop *shop, const hs_trainer_options *options, hs_progress *progress, hs_error *err);
 void hs_workshop_close(hs_workshop *shop);

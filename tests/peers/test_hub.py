@@ -126,6 +126,28 @@ def test_refusals_say_what_to_do(hearsay, hub):
     assert not hub.cache.exists()
 
 
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(hearsay, hub, tmp_path):
+    config = tmp_path / "run.yaml"
+    (tmp_path / "text.txt").write_text("The river rose in the night. " * 9)
+    config.write_text(f"""
+        model: {{from: {NAME}, context: 8}}
+        data: {{train: text.txt}}
+        train: {{steps: 1, batch: 1}}""")
+    command = ["start", config, "--dir", tmp_path / "run", "--set", "node.device=cpu"]
+    assert "needs at least" in hearsay.run(*command, "--set", "node.memory=1MB", env=hub.env, status=1).stderr
+    assert not hub.store.requests and not (tmp_path / "run").exists()
+    hearsay.run(*command, env=hub.env)
+
+
+def test_a_plan_for_a_newer_commit_leaves_the_cached_model_usable_offline(hearsay, hub, tmp_path):
+    config = tmp_path / "run.yaml"
+    config.write_text(f"{{model: {{from: {NAME}}}, data: {{train: text.txt}}, train: {{steps: 1, batch: 1}}}}")
+    hearsay.run(*generating(NAME), env=hub.env)
+    hub.commit = "d" * 40
+    hearsay.run("plan", config, env=hub.env)
+    hearsay.run(*generating(NAME), env=hub.env | {"HF_HUB_OFFLINE": "1"})
+
+
 def test_a_joiner_takes_large_weights_from_the_hub_and_can_stop_meanwhile(hearsay, hub, tmp_path):
     config, invite = tmp_path / "run.yaml", tmp_path / "invite.txt"
     (tmp_path / "text.txt").write_text("The river rose in the night. " * 9)
