@@ -136,6 +136,28 @@ static void enter(hs_swarm *swarm, hs_round *round, uint32_t number) {
     hs_submit(swarm, job);
 }
 
+// Whether an update would be scaled down even with no other beside it, and in a round as long as its author says.
+static bool is_beyond_training(const hs_swarm *swarm, const hs_update *update) {
+    const double rounds = (double)update->tokens / (double)hs_spec_round_tokens(swarm->spec, 0);
+    const hs_contribution alone = {
+        {update->body, update->size}, update->tokens, (uint64_t)((double)update->norm / HS_MAX(rounds, 1.0))};
+    double scale;
+    hs_combine_scales(swarm->spec, swarm->layout, &(hs_round_set){0, &alone, 1}, &scale);
+    return scale < 1;
+}
+
+static void report_scale(hs_swarm *swarm, const hs_update *update, double scale) {
+    if (scale > 0 && !is_beyond_training(swarm, update))
+        hs_notice(swarm, false,
+                  "the update of '%s' for round %u is much larger than most, and counts %.2g times; that is usual "
+                  "beside new or far slower nodes, and in a round that it stretched",
+                  update->author.name, update->round, scale);
+    else
+        hs_notice(swarm, true,
+                  "the update of '%s' for round %u is far too large%s, and counts %.2g times; check that machine",
+                  update->author.name, update->round, scale > 0 ? "" : " or looks like noise", scale);
+}
+
 void hs_rounds_entered(hs_swarm *swarm, const hs_job *job) {
     if (job->history != swarm->history)
         return;
@@ -151,9 +173,7 @@ void hs_rounds_entered(hs_swarm *swarm, const hs_job *job) {
         if (!entry || entry->scale_reported || !swarm->caught_up)
             continue;
         entry->scale_reported = true;
-        hs_notice(swarm, true,
-                  "the update of '%s' for round %u is far too large%s, and counts %.2g times; check that machine",
-                  update->author.name, update->round, scales[i] > 0 ? "" : " or looks like noise", scales[i]);
+        report_scale(swarm, update, scales[i]);
     }
 }
 

@@ -26,6 +26,17 @@ def test_the_others_still_learn_one_model(gated, hearsay, defect):
     assert hearsay.json("eval", founder.folder, "--data", gated.folder / "val.jsonl")["loss"] < 3
 
 
+def test_a_sound_node_is_not_blamed_for_outdoing_a_joiner_that_is_warming_up(gated):
+    founder = gated.start("--listen", "127.0.0.1:0", overrides={"outer.sync": "wait"})
+    gated.reach(4, founder)
+    joiner = gated.bring(founder, "joiner")
+    gated.reach(4, founder, joiner)
+    gated.finish(founder, joiner)
+    for node in (founder, joiner):
+        assert "the update of 'founder' for round 4 is" in node.log, "it was not scaled down"
+        assert "check that machine" not in node.log
+
+
 def test_a_node_whose_weights_turn_nan_stops_and_sends_nothing(gated):
     (founder,) = gated.gather(0)
     broken = gated.bring(founder, "broken", rigging={"defect": "nan-weights"})
