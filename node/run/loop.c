@@ -62,7 +62,16 @@ void hs_loop_run(hs_loop *loop, double tick, void (*advance)(void *context), voi
     uv_run(&loop->uv, UV_RUN_DEFAULT);
 }
 
+// Without the handles, an echo would end the process before it has written its result.
+static void outwait_echo(hs_loop *loop) {
+    uv_update_time(&loop->uv);
+    const uint64_t passed = uv_now(&loop->uv) - loop->interrupted_at;
+    if (loop->interrupted && passed < ECHO_MS)
+        uv_sleep((unsigned)(ECHO_MS - passed));
+}
+
 void hs_loop_close(hs_loop *loop) {
+    outwait_echo(loop);
     uv_close((uv_handle_t *)&loop->tick, NULL);
     uv_close((uv_handle_t *)&loop->after_events, NULL);
     uv_close((uv_handle_t *)&loop->wake, NULL);

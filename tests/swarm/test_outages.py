@@ -209,12 +209,12 @@ def test_a_second_signal_ends_a_node_that_is_stuck_in_a_step(gated):
 
 def test_one_signal_that_comes_twice_still_saves(gated):
     """As from `timeout`, which signals its child and then its group."""
-    founder = gated.start(rigging={"step_seconds": 0.5})
+    founder = gated.start()
     gated.reach(0, founder)
     began = time.monotonic()
-    founder.process.terminate()
-    time.sleep(0.02)
-    founder.process.terminate()
+    while time.monotonic() - began < 0.12:  # some come while it saves, and some as it exits
+        founder.process.terminate()
+        time.sleep(0.001)
     if time.monotonic() - began > 0.15:
         pytest.skip("this machine was too busy to send the signals close together")
     assert founder.finish()["phase"] == "stopped" and (founder.folder / "checkpoint").exists()
