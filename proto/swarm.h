@@ -85,6 +85,7 @@ typedef struct {
     hs_mark top;    // after every update held
     uint32_t peers; // live members, linked or not
     uint32_t links;
+    uint32_t missing;     // peers that were lost with no goodbye, and have not come back
     double fetched;       // the share of the assets or state that is in, during those phases
     double round_seconds; // 0 until measured
     uint64_t next_part;

@@ -116,8 +116,8 @@ json_t *hs_status_make(const hs_status_sources *sources) {
                              totals->port ? json_sprintf("%s:%u", sources->listen_host, totals->port) : NULL, "port",
                              totals->port, "pid", getpid(), "format", HS_STATUS_FORMAT, "links",
                              sources->ending ? json_array() : links_of(sources->swarm));
-    json_t *self = json_pack("{so? so sf sf}", "name", json_string(sources->name), "id", id_of(sources->instance),
-                             "time", hs_wall_time(), "idle", idle_seconds(sources));
+    json_t *self = json_pack("{so? so sf sf si}", "name", json_string(sources->name), "id", id_of(sources->instance),
+                             "time", hs_wall_time(), "idle", idle_seconds(sources), "missing", view->missing);
     const int failures = json_object_update_new(status, more) + json_object_update_new(status, self);
     if (!failures && (!sources->shared || json_object_update_new(status, about_the_run(sources)) == 0))
         return status;

@@ -223,6 +223,7 @@ static hs_entry *accept_header(hs_swarm *swarm, const hs_link *from, hs_update *
                   "'%s' signed two updates for round %u, and only one counts; its folder may have been copied",
                   update->author.name, update->round);
     notice_clone(swarm, update);
+    hs_missing_hear(swarm, update);
     hs_entry *entry = add_entry(swarm, update);
     if (!entry || others.lower_held ||
         !hs_fetch_begin(swarm, &entry->fetch, entry->fetch.object, update->size, hs_chunk_count(update->size)))

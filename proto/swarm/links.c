@@ -49,6 +49,7 @@ static void end_link(hs_swarm *swarm, hs_link *link, bool refused, const char *w
         if (!swarm->view.pace.done)
             hs_notice(swarm, false, "lost %s: %s", link->label, why);
         hs_roster_suspect(swarm, link->instance);
+        hs_missing_add(swarm, link);
     }
 }
 
@@ -98,6 +99,7 @@ bool hs_on_bye(hs_swarm *swarm, hs_link *link, hs_fields *fields) {
         [HS_BYE_FAULT] = "it hung up after silence or a bad message from this node",
     };
     const uint64_t reason = hs_get_uint(fields, HS_COUNT(reasons) - 1);
+    link->leaving = reason == HS_BYE_LEAVING;
     swarm->act.hang_up(swarm->act.context, link->id);
     end_link(swarm, link, reason == HS_BYE_NOT_INVITED, reasons[reason]);
     return true;
@@ -219,6 +221,7 @@ static void admit(hs_swarm *swarm, hs_link *link) {
         return;
     if (!twin)
         hs_notice(swarm, false, "linked to %s", link->label);
+    hs_missing_greet(swarm, link);
     ping(swarm, link);
     hs_roster_greet(swarm, link);
     hs_deal_greet(swarm, link);
@@ -257,6 +260,7 @@ bool hs_on_hello(hs_swarm *swarm, hs_link *link, hs_fields *fields) {
         return true;
     }
     link->instance = instance;
+    link->key = credential.node;
     link->guest = swarm->guest || (says & SAYS_GUEST);
     link->needs_spec = says & SAYS_NEEDS_SPEC;
     memcpy(link->name, credential.name, sizeof link->name);

@@ -12,6 +12,7 @@
 //     manifest.c   agreeing on the hashes of a ledger being fetched
 //     rounds.c     when rounds close, are entered and settle
 //     ending.c     when the run is over
+//     missing.c    who has vanished
 //     deal.c       claims on the data
 #pragma once
 
@@ -51,6 +52,8 @@ enum {
     HS_MOST_MEMBERS = 2 * HS_MOST_AUTHORS,
     HS_MOST_REVOCATIONS = 1024,
     HS_MOST_SHUNNED = 16,
+    HS_MOST_MISSING = 64,
+    HS_HOST_SIZE = 64,
     HS_HEADERS_REMEMBERED = 4096,
 };
 #define HS_NO_ROUND UINT32_MAX
@@ -99,9 +102,11 @@ typedef struct {
     uint64_t id, instance;
     size_t slot;
     bool dialled, admitted, closed, guest, needs_spec;
+    bool leaving; // it has said so
     bool reported_bad_header;
     uint8_t binding[HS_BINDING_SIZE];
-    char host[64], name[HS_NAME_SIZE], label[HS_NAME_SIZE + 72];
+    hs_public_key key; // as last seen, in its hello or its updates
+    char host[HS_HOST_SIZE], name[HS_NAME_SIZE], label[HS_NAME_SIZE + 72];
     double opened_at, heard_at, pinged_at, round_trip, tokens_per_second;
 
     bool has_status;
@@ -172,6 +177,13 @@ typedef struct {
     bool echoed; // a peer has sent it
 } hs_known_revocation;
 
+typedef struct {
+    uint64_t instance;
+    hs_public_key key;
+    uint32_t round; // that the swarm was training when it was lost
+    char name[HS_NAME_SIZE], host[HS_HOST_SIZE];
+} hs_missing_peer;
+
 struct hs_swarm {
     hs_swarm_actions act;
     hs_invite invite;
@@ -241,6 +253,9 @@ struct hs_swarm {
 
     hs_hash confirmed;
     double done_at, served_at;
+    hs_missing_peer missing[HS_MOST_MISSING]; // the latest, in order of loss
+    size_t missing_count;
+    bool missing_reported;
 
     hs_claims claims;
     bool claims_changed;
@@ -414,6 +429,12 @@ uint32_t hs_rounds_advance(hs_swarm *swarm);
 // ending.c
 void hs_ending_hear(hs_swarm *swarm, const hs_link *peer);
 void hs_ending_advance(hs_swarm *swarm);
+
+// missing.c
+void hs_missing_add(hs_swarm *swarm, const hs_link *link);
+void hs_missing_greet(hs_swarm *swarm, const hs_link *link);
+void hs_missing_hear(hs_swarm *swarm, const hs_update *update);
+void hs_missing_advance(hs_swarm *swarm);
 
 // deal.c
 hs_handler hs_on_claims;

@@ -202,6 +202,7 @@ bool hs_swarm_advance(hs_swarm *swarm, double now, hs_error *err) {
         const uint32_t unfinished = hs_rounds_advance(swarm);
         hs_deal_advance(swarm);
         hs_ending_advance(swarm);
+        hs_missing_advance(swarm);
         hs_agreement_tell(swarm, unfinished);
     }
     if (swarm->failed)

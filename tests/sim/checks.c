@@ -40,6 +40,18 @@ void sim_check_part(sim_node *node, uint64_t part) {
         sim_fail(world, "%s trained on part %llu, as another node did", node->host, (unsigned long long)part);
 }
 
+// A node that was restarted may have come back out of this one's sight, or too late.
+static void check_missing(const sim_node *node, const char *text) {
+    if (node->world->promises.no_warnings && !node->world->calm_at)
+        sim_fail(node->world, "nothing failed, and %s warned: %s", node->host, text);
+    HS_EACH_PEER (node->process.swarm, peer) {
+        char named[sizeof peer->label + 16];
+        snprintf(named, sizeof named, "%s in round", peer->label);
+        if (strstr(text, named))
+            sim_fail(node->world, "%s is linked to %s, and warned: %s", node->host, peer->label, text);
+    }
+}
+
 void sim_check_notice(void *context, bool warning, const char *text) {
     const sim_node *node = context;
     sim_world *world = node->world;
@@ -47,7 +59,10 @@ void sim_check_notice(void *context, bool warning, const char *text) {
     if (world->promises.warning && sim_is_judged(node) && strstr(text, world->promises.warning))
         world->warned = true;
     // Which node starts first is chance, and so is who listens.
-    if (warning && world->promises.no_warnings && !strstr(text, "cannot reach") && !strstr(text, "only one member"))
+    const bool is_chance = strstr(text, "cannot reach") || strstr(text, "only one member");
+    if (strstr(text, "missing at the end"))
+        check_missing(node, text);
+    else if (warning && world->promises.no_warnings && !is_chance)
         sim_fail(world, "%s warned: %s", node->host, text);
 }
 

@@ -10,6 +10,7 @@ import pytest
 from nodes import finish_alike, free_address, until
 from rigged import EVERY, ROUNDS, STEP_TOKENS, WINDOW, rig
 
+MISSING = "missing at the end, with no goodbye:"
 ROUND_TOKENS = EVERY * STEP_TOKENS
 
 
@@ -112,6 +113,39 @@ def test_a_short_partition_heals_with_the_tokens_of_both_sides(gated, relay_to):
     assert gated.reach(WINDOW, founder, other)[0]["tokens"] == 2 * WINDOW * ROUND_TOKENS
     gated.open_to(ROUNDS, own_gate)
     gated.finish(founder, other)
+
+
+def test_a_partition_that_lasts_to_the_end_is_reported_and_merges_as_the_log_says(gated, relay_to):
+    relay, founder, other, own_gate = split_in_two(gated, relay_to)
+    gated.open_to(ROUNDS, own_gate)
+    gated.open_to(ROUNDS)
+    apart = founder.finish(), other.finish()
+    assert apart[0]["state_hash"] != apart[1]["state_hash"]
+    for node, result, name in zip((founder, other), apart, ("guest", "founder"), strict=True):
+        assert f"{MISSING} '{name}' at 127.0.0.1 in round 0" in node.log and "--stay" in node.log
+        assert result["missing"] == 1
+
+    relay.mend()
+    founder.command.append("--stay")
+    founder.run()
+    founder.reach_the_end()
+    other.run()
+    merged = other.finish()
+    founder.wait_until(lambda status: status["state_hash"] == merged["state_hash"], "the merged model")
+    assert merged["confirmed"] and not merged["missing"]
+
+
+def test_only_members_that_vanished_for_good_are_missing_at_the_end(gated):
+    founder, leaver, restarted, dead = nodes = gated.gather(3)
+    gated.reach(2, *nodes)
+    leaver.stop()
+    restarted.kill()
+    dead.kill()
+    gated.reach(3, founder)
+    restarted.run()
+    gated.reach(3, founder, restarted)
+    assert gated.finish(founder, restarted)[0]["missing"] == 1
+    assert founder.log.count(MISSING) == 1 and f"{MISSING} 'member-3' at 127.0.0.1 in round 2." in founder.log
 
 
 def test_after_a_long_partition_the_side_with_fewer_tokens_gives_way_and_keeps_its_old_state(gated, relay_to):
