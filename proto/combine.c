@@ -160,15 +160,17 @@ void hs_combination_make(hs_combination *combination, const hs_spec *spec, const
 
 // Leaves one tile of the step in `steps`.
 static void combine_tile(const hs_combination *combination, hs_slice *unread, uint32_t size, uint32_t *steps) {
-    int64_t sums[HS_TILE_SIZE];
+    int64_t sums[HS_TILE_SIZE], terms[HS_TILE_SIZE];
     uint32_t *carried = combination->over_carriers ? memset(steps, 0, size * sizeof *steps) : NULL;
     memset(sums, 0, size * sizeof *sums);
     for (size_t part = 0; part < HS_TILE_LAYERS * combination->set.count; part++) {
         hs_tile_layer layer;
         hs_layer_read(&unread[part / HS_TILE_LAYERS], size, &layer);
         const int64_t weight = combination->weights[part / HS_TILE_LAYERS];
+        for (size_t i = 0; i < layer.count; i++) // apart from the next loop, this one vectorises
+            terms[i] = weight * hs_code_value(&layer.levels, layer.codes[i]);
         for (size_t i = 0; i < layer.count; i++)
-            sums[layer.positions[i]] += weight * hs_code_value(&layer.levels, layer.codes[i]);
+            sums[layer.positions[i]] += terms[i];
         for (size_t i = 0; carried && i < layer.count; i++)
             carried[layer.positions[i]] += weight;
     }
@@ -178,7 +180,7 @@ static void combine_tile(const hs_combination *combination, hs_slice *unread, ui
         steps[i] = (uint32_t)(((uint64_t)sums[i] + (1 << (SHARE_BITS - 1))) >> SHARE_BITS);
 }
 
-uint32_t hs_combine_band(const hs_combination *combination, size_t index, int sign, int32_t *values) {
+HS_VECTORISED uint32_t hs_combine_band(const hs_combination *combination, size_t index, int sign, int32_t *values) {
     const hs_band *band = &combination->layout->bands[index];
     hs_slice unread[HS_MOST_AUTHORS];
     for (size_t item = 0; item < combination->set.count; item++)

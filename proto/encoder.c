@@ -141,7 +141,7 @@ static void send_layer(const hs_tile_layer *layer, float unit, uint32_t size, fl
     hs_layer_write(layer, size, out);
 }
 
-void hs_encode_tile(const hs_coding *coding, const hs_band *band, const hs_tile *tile, float *coefficients,
+HS_VECTORISED void hs_encode_tile(const hs_coding *coding, const hs_band *band, const hs_tile *tile, float *coefficients,
                     hs_buffer *out) {
     hs_tile_layer bulk, outliers;
     int32_t values[HS_TILE_SIZE], outlier_values[HS_TILE_SIZE / OUTLIER_RARITY];

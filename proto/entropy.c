@@ -1,6 +1,7 @@
 #include "proto/entropy.h"
 
 #include "base/macros.h"
+#include "kernels/codec/ones.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,7 +22,7 @@ static uint64_t square_of(int64_t value) {
     return (uint64_t)(value * value);
 }
 
-hs_wide hs_layer_energy(const hs_tile_layer *layer) {
+HS_VECTORISED hs_wide hs_layer_energy(const hs_tile_layer *layer) {
     if (layer->levels.bits <= 2) {
         uint32_t high = 0;
         for (size_t i = 0; i < layer->count; i++)
@@ -92,7 +93,7 @@ static void put_coefficients(bit_writer *shared, const hs_tile_layer *layer, uin
     *shared = writer;
 }
 
-void hs_layer_write(const hs_tile_layer *layer, uint32_t size, hs_buffer *out) {
+HS_VECTORISED void hs_layer_write(const hs_tile_layer *layer, uint32_t size, hs_buffer *out) {
     bit_writer writer = {.next = hs_buffer_reserve(out, hs_layer_limit(size) + sizeof writer.word)};
     if (!writer.next)
         return;
@@ -121,14 +122,48 @@ static bool skip_bytes(hs_slice *bytes, size_t count) {
 
 // Finds where each of the first `count` ones lies. Good positions put them all among the first `size` bits.
 static bool find_ones(hs_slice *bytes, uint32_t size, uint32_t count, uint16_t *ones) {
-    size_t found = 0;
-    for (size_t bit = 0; found < count; bit += 64) {
-        if (bit >= size || bit / 8 >= bytes->size)
-            return false;
-        for (uint64_t word = load_word(bytes->data + bit / 8); word && found < count; word &= word - 1)
-            ones[found++] = (uint16_t)(bit + __builtin_ctzll(word));
+    const hs_eight_positions *table = hs_ones_table();
+    const uint8_t *data = bytes->data;
+    const size_t most = HS_MIN(bytes->size, HS_CEIL_DIV(size, 8));
+    size_t found = 0, used = 0;
+    for (; found < count && used < most; used++)
+        found += hs_list_ones(table, data[used], 8 * used, ones + found);
+    return found >= count && skip_bytes(bytes, used);
+}
+
+// Eight fields of `width` bits, each moved to a byte of its own.
+static inline uint64_t spread_fields(uint64_t word, uint32_t width) {
+    const uint64_t fours = (UINT64_C(1) << 4 * width) - 1, twos = ((UINT64_C(1) << 2 * width) - 1) * 0x100000001,
+                   ones = ((UINT64_C(1) << width) - 1) * 0x1000100010001;
+    word = (word & fours) | (word >> 4 * width & fours) << 32;
+    word = (word & twos) | (word >> 2 * width & twos) << 16;
+    return (word & ones) | (word >> width & ones) << 8;
+}
+
+// Narrow fields, which are nearly all that the presets send, are split eight at a time within a word: a product adds
+// up its bytes. Returns how many were read. `lows` gets the running sums of the gaps' low bits.
+static uint32_t read_narrow_fields(const uint8_t *data, size_t bit, uint32_t rice, hs_tile_layer *layer, uint32_t *lows) {
+    const uint64_t each_byte = 0x0101010101010101, low_bits = each_byte * ((1U << rice) - 1);
+    const uint32_t width = rice + layer->levels.bits, count = layer->count & ~7U;
+    if (width > 7 || rice > 5)
+        return 0;
+    uint64_t sums[HS_TILE_SIZE / 8], codes[HS_TILE_SIZE / 8];
+    for (size_t i = 0; i < count / 8; i++)
+        codes[i] = load_word(data + bit / 8 + i * width) >> bit % 8;
+    for (size_t i = 0; i < count / 8; i++) {
+        const uint64_t fields = spread_fields(codes[i], width);
+        sums[i] = (fields & low_bits) * each_byte;
+        codes[i] = (fields & ~low_bits) >> rice;
     }
-    return skip_bytes(bytes, ones[count - 1] / 8 + 1);
+    for (size_t i = 0; i < count; i++)
+        layer->codes[i] = ((const uint8_t *)codes)[i];
+    uint32_t passed = 0;
+    for (size_t i = 0; i < count / 8; i++) {
+        for (size_t j = 0; j < 8; j++)
+            lows[8 * i + j] = passed + ((const uint8_t *)&sums[i])[j];
+        passed += sums[i] >> 56;
+    }
+    return count;
 }
 
 // The fields begin at `bit` of `data`, and the unary parts at the front of `bytes`.
@@ -140,18 +175,22 @@ static bool read_coefficients(hs_slice *bytes, const uint8_t *data, size_t bit, 
     } else if (!find_ones(bytes, size, count, layer->positions)) {
         return false;
     }
-    uint32_t position = 0, passed = 0;
-    for (uint32_t i = 0; i < count; i++, bit += width) {
-        const uint64_t field = bits_at(data, bit, width);
-        passed += field & ((1U << rice) - 1);
-        position = ((layer->positions[i] - i) << rice) + passed + i;
-        layer->positions[i] = (uint16_t)position;
-        layer->codes[i] = (uint32_t)(field >> rice);
+    uint32_t lows[HS_TILE_SIZE], read = read_narrow_fields(data, bit, rice, layer, lows);
+    for (uint32_t passed = read ? lows[read - 1] : 0; read < count; read++) {
+        const uint64_t field = bits_at(data, bit + (size_t)read * width, width);
+        lows[read] = passed += field & ((1U << rice) - 1);
+        layer->codes[read] = (uint32_t)(field >> rice);
     }
-    return position < size;
+    uint32_t last = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t position = ((layer->positions[i] - i) << rice) + lows[i] + i;
+        layer->positions[i] = (uint16_t)position;
+        last = HS_MAX(last, position);
+    }
+    return last < size;
 }
 
-bool hs_layer_read(hs_slice *bytes, uint32_t size, hs_tile_layer *layer) {
+HS_VECTORISED bool hs_layer_read(hs_slice *bytes, uint32_t size, hs_tile_layer *layer) {
     const uint8_t *data = bytes->data;
     const uint32_t count = layer->count = (uint32_t)bits_at(data, 0, COUNT_BITS);
     const uint32_t bits = (uint32_t)bits_at(data, COUNT_BITS, WIDTH_BITS) + 1;

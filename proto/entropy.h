@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     uint32_t count;
     hs_levels levels;
-    uint16_t positions[HS_TILE_SIZE]; // rising
+    uint16_t positions[HS_POSITIONS_ROOM]; // rising
     uint32_t codes[HS_TILE_SIZE];
 } hs_tile_layer;
 

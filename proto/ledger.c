@@ -1,6 +1,8 @@
 // All sums are modulo 2^32, so taking a round out is exact whatever it held.
 #include "proto/ledger.h"
 
+#include "base/macros.h"
+#include "base/memory.h"
 #include "proto/transform.h"
 
 #include <stdatomic.h>
@@ -16,7 +18,7 @@ struct hs_ledger {
 hs_ledger *hs_ledger_open(const hs_spec *spec, const hs_layout *layout, hs_error *err) {
     hs_ledger *ledger = malloc(sizeof *ledger);
     if (ledger)
-        *ledger = (hs_ledger){spec, layout, calloc(layout->params, sizeof(int32_t)),
+        *ledger = (hs_ledger){spec, layout, hs_calloc_large(layout->params, sizeof(int32_t)),
                               calloc(layout->band_count, sizeof(uint32_t))};
     if (ledger && ledger->values && ledger->checksums)
         return ledger;
@@ -83,7 +85,7 @@ bool hs_ledger_revise(hs_ledger *ledger, const hs_round_set *before, const hs_ro
     return true;
 }
 
-void hs_ledger_add_dense(hs_ledger *ledger, size_t band, const float *pseudo_gradient) {
+HS_VECTORISED void hs_ledger_add_dense(hs_ledger *ledger, size_t band, const float *pseudo_gradient) {
     const hs_band *extent = &ledger->layout->bands[band];
     const float per_unit = 1 / hs_fixed_unit(ledger->spec);
     uint32_t added = 0;
@@ -127,7 +129,7 @@ bool hs_ledger_write(hs_ledger *ledger, size_t band, const hs_round_set *rounds,
     return ok;
 }
 
-void hs_ledger_apply(const hs_ledger *ledger, size_t band, float *weights) {
+HS_VECTORISED void hs_ledger_apply(const hs_ledger *ledger, size_t band, float *weights) {
     const hs_band *extent = &ledger->layout->bands[band];
     const float unit = hs_fixed_unit(ledger->spec);
     for (size_t index = 0, count = hs_band_tile_count(extent); index < count; index++) {

@@ -18,22 +18,25 @@ HS_FORMULA float energy(const float *values, size_t count) {
     return sum;
 }
 
-// Gauss-Jordan, which needs no pivoting on such a matrix.
+// Gauss-Jordan, which needs no pivoting on such a matrix. The pivot's column is cleared ahead of the rows' loop, since
+// a vector load stalls right after a narrower store.
 HS_FORMULA void invert(float *matrix, size_t size) {
+    float factors[HS_MOST_INVERTED];
     for (size_t pivot = 0; pivot < size; pivot++) {
+        for (size_t row = 0; row < size; row++) {
+            factors[row] = matrix[row * size + pivot];
+            matrix[row * size + pivot] = row == pivot;
+        }
         float *restrict chosen = matrix + pivot * size;
-        const float scale = 1 / chosen[pivot];
-        chosen[pivot] = 1;
+        const float scale = 1 / factors[pivot];
         for (size_t column = 0; column < size; column++)
             chosen[column] *= scale;
         for (size_t row = 0; row < size; row++) {
-            if (row == pivot)
-                continue;
             float *restrict other = matrix + row * size;
-            const float factor = other[pivot];
-            other[pivot] = 0;
-            for (size_t column = 0; column < size; column++)
-                other[column] -= factor * chosen[column];
+            const float factor = factors[row];
+            if (row != pivot)
+                for (size_t column = 0; column < size; column++)
+                    other[column] -= factor * chosen[column];
         }
     }
 }

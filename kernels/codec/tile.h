@@ -6,6 +6,10 @@
 #include <stdint.h>
 
 enum { HS_TILE_SIDE = 64, HS_TILE_SIZE = HS_TILE_SIDE * HS_TILE_SIDE };
+// Positions are written eight at a time.
+enum { HS_POSITIONS_ROOM = HS_TILE_SIZE + 8 };
+// The shorter side of a band is never longer.
+enum { HS_MOST_INVERTED = 256 };
 
 typedef struct {
     const char *name;
@@ -15,11 +19,11 @@ typedef struct {
     // Subtracts the inverse transform from `values`.
     void (*subtract_idct)(const float *coefficients, uint32_t rows, uint32_t columns, float *values, size_t stride);
     // The positions, rising, of the `keep` largest magnitudes among `count` <= 4,096; of equal ones the first.
-    // `positions` has room for `count`.
+    // `positions` has room for HS_POSITIONS_ROOM.
     void (*top_k)(const float *values, uint32_t count, uint32_t keep, uint16_t *positions);
     // The sum of the squares of any number of values.
     float (*energy)(const float *values, size_t count);
-    // In place, for a positive definite matrix of any size.
+    // In place, for a positive definite matrix whose side is at most HS_MOST_INVERTED.
     void (*invert)(float *matrix, size_t size);
 } hs_tile_kernels;
 

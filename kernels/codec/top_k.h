@@ -2,7 +2,8 @@
 // vectorises and sorting does not, so it searches for the threshold.
 #pragma once
 
-#include "kernels/bf16.h"
+#include "kernels/codec/ones.h"
+#include "kernels/codec/tile.h"
 
 // Orders like the magnitude.
 HS_FORMULA int32_t magnitude_key(float value) {
@@ -10,7 +11,12 @@ HS_FORMULA int32_t magnitude_key(float value) {
 }
 
 HS_FORMULA uint32_t count_above(const float *values, uint32_t count, int32_t threshold) {
-    uint32_t above = 0;
+    uint32_t lanes[HS_TILE_SIDE] = {0}, above = 0; // several vectors of sums, so that none waits for the last
+    for (; count >= HS_TILE_SIDE; count -= HS_TILE_SIDE, values += HS_TILE_SIDE)
+        for (int lane = 0; lane < HS_TILE_SIDE; lane++)
+            lanes[lane] += magnitude_key(values[lane]) > threshold;
+    for (int lane = 0; lane < HS_TILE_SIDE; lane++)
+        above += lanes[lane];
     for (size_t i = 0; i < count; i++)
         above += magnitude_key(values[i]) > threshold;
     return above;
@@ -48,14 +54,17 @@ HS_FORMULA int32_t find_threshold(const float *values, uint32_t count, uint32_t 
 HS_FORMULA void top_k(const float *values, uint32_t count, uint32_t keep, uint16_t *positions) {
     uint32_t above;
     const int32_t threshold = find_threshold(values, count, keep, &above);
-    size_t i = 0, taken = 0;
-    for (uint32_t ties = keep - above; ties; i++) {
-        positions[taken] = (uint16_t)i;
-        taken += magnitude_key(values[i]) >= threshold;
-        ties -= magnitude_key(values[i]) == threshold;
-    }
-    for (; i < count; i++) {
-        positions[taken] = (uint16_t)i;
-        taken += magnitude_key(values[i]) > threshold;
+    uint8_t is_kept[HS_TILE_SIZE + sizeof(uint64_t)];
+    for (size_t i = 0; i < count; i++)
+        is_kept[i] = magnitude_key(values[i]) > threshold;
+    memset(is_kept + count, 0, sizeof(uint64_t));
+    for (size_t i = 0; above < keep; i++)
+        if (magnitude_key(values[i]) == threshold)
+            is_kept[i] = 1, above++;
+    const hs_eight_positions *table = hs_ones_table();
+    for (size_t i = 0; i < count; i += sizeof(uint64_t)) {
+        uint64_t flags;
+        memcpy(&flags, is_kept + i, sizeof flags);
+        positions += hs_list_ones(table, flags * 0x0102040810204080 >> 56, i, positions); // each byte gives a bit
     }
 }

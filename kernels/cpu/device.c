@@ -1,16 +1,16 @@
 // The CPU as a device: its instruction set, its memory and its threads.
+#include "base/memory.h"
 #include "kernels/cpu/onednn.h"
 
 #include <dnnl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
 
-enum { ALIGNMENT = 256, PAGE = 4096, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 256 };
 // Less work than this is not worth waking a thread for. Several parts a thread even out threads that run late.
 enum { ELEMENTS_IN_PART = 16384, PARTS_FOR_THREAD = 4 };
 
@@ -73,13 +73,11 @@ void hs_cpu_close(hs_device *device) {
 // is kept just before the aligned one.
 void *hs_cpu_allocate(hs_device *device, size_t bytes) {
     (void)device;
-    char *block = calloc(1, bytes + ALIGNMENT);
+    char *block = hs_calloc_large(1, bytes + ALIGNMENT);
     if (!block)
         return NULL;
     char *memory = block + (ALIGNMENT - (uintptr_t)block % ALIGNMENT);
     memcpy(memory - sizeof block, &block, sizeof block);
-    if (bytes >= HUGE_PAGE)
-        madvise(memory + (PAGE - (uintptr_t)memory % PAGE), bytes - PAGE, MADV_HUGEPAGE);
     return memory;
 }
 

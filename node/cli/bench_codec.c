@@ -64,7 +64,7 @@ static void close_bench(bench *run) {
 }
 
 // Moves each weight about as far as a round's random walk would.
-static bool pretend_to_train(bench *run, hs_error *err) {
+HS_VECTORISED static bool pretend_to_train(bench *run, hs_error *err) {
     const float reach = (float)(run->config.spec.train.lr * sqrt(run->config.spec.outer.every)) * 0x1p-31F;
     for (const hs_band *band = run->layout->bands; band < run->layout->bands + run->layout->band_count; band++) {
         if (!hs_model_read(run->model, band->offset, hs_band_size(band), run->band, err))

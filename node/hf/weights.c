@@ -144,7 +144,7 @@ void hs_initial_close(hs_initial *initial) {
 }
 
 // A value is the sum of four uniform 16-bit integers, centred and scaled: a bell that ends at 3.5 deviations.
-__attribute__((always_inline)) static inline void draw(uint64_t key, uint64_t first, size_t count, float deviation,
+static void draw(uint64_t key, uint64_t first, size_t count, float deviation,
                                                        float *values) {
     const float scale = deviation / 37837.227f; // the sum's own deviation, 2^16 / sqrt(3)
     for (size_t i = 0; i < count; i++) {
@@ -154,24 +154,9 @@ __attribute__((always_inline)) static inline void draw(uint64_t key, uint64_t fi
     }
 }
 
-// Drawn weights are drawn again at every outer step, and only AVX-512 multiplies 64-bit integers side by side.
-#ifdef __x86_64__
-#define AVX512 __attribute__((target("avx512f,avx512dq")))
-#define HAS_AVX512 __builtin_cpu_supports("avx512dq")
-#else
-#define AVX512
-#define HAS_AVX512 false
-#endif
-
-AVX512 static void draw_wide(uint64_t key, uint64_t first, size_t count, float deviation, float *values) {
-    draw(key, first, count, deviation, values);
-}
-
 static void draw_band(const hs_initial *initial, const hs_band *band, float *values) {
     const hs_tensor *tensor = &initial->tensors->items[band->tensor];
-    if (tensor->initial_deviation != 0 && HAS_AVX512)
-        draw_wide(initial->key, band->offset, hs_band_size(band), tensor->initial_deviation, values);
-    else if (tensor->initial_deviation != 0)
+    if (tensor->initial_deviation != 0)
         draw(initial->key, band->offset, hs_band_size(band), tensor->initial_deviation, values);
     else
         for (size_t i = 0; i < hs_band_size(band); i++)
@@ -210,10 +195,13 @@ static void read_band(const hs_initial *initial, const hs_band *band, float *val
         release_pages(stored, end);
 }
 
-bool hs_weights_read(const hs_weights *weights, size_t band, float *values, hs_error *err) {
+HS_VECTORISED bool hs_weights_read(const hs_weights *weights, size_t band, float *values, hs_error *err) {
     const hs_initial *initial = weights->initial;
     const hs_band *place = &initial->tensors->layout.bands[band];
-    (initial->stored ? read_band : draw_band)(initial, place, values);
+    if (initial->stored)
+        read_band(initial, place, values);
+    else
+        draw_band(initial, place, values);
     if (weights->ledger)
         hs_ledger_apply(weights->ledger, band, values);
     uint32_t not_finite = 0;

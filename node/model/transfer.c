@@ -34,7 +34,7 @@ static float *exact_weights(const hs_model *model) {
     return model->plan.type == HS_TYPE_FP32 ? model->buffers.weights : model->buffers.master;
 }
 
-static void read_piece(hs_model *model, size_t place, size_t count, float *values) {
+HS_VECTORISED static void read_piece(hs_model *model, size_t place, size_t count, float *values) {
     hs_device *device = model->device;
     if (exact_weights(model)) {
         device->ops->download(device, values, exact_weights(model) + place, count * sizeof *values);
@@ -63,7 +63,7 @@ static void narrow_piece(const hs_model *model, hs_bf16 *narrow, size_t place, s
         values[i] = hs_bf16_to_float(narrow[i]);
 }
 
-static void write_piece(hs_model *model, size_t place, size_t count, float *values) {
+HS_VECTORISED static void write_piece(hs_model *model, size_t place, size_t count, float *values) {
     hs_device *device = model->device;
     if (exact_weights(model))
         device->ops->upload(device, exact_weights(model) + place, values, count * sizeof *values);

@@ -1,9 +1,10 @@
 #include "node/train/host_array.h"
 
+#include "base/macros.h"
 #include "base/random.h"
 #include "kernels/bf16.h"
 
-void hs_host_array_read(const hs_host_array *array, uint64_t offset, size_t count, float *values) {
+HS_VECTORISED void hs_host_array_read(const hs_host_array *array, uint64_t offset, size_t count, float *values) {
     if (!array->is_bf16) {
         memcpy(values, hs_host_array_at(array, offset), count * sizeof *values);
         return;
@@ -13,7 +14,7 @@ void hs_host_array_read(const hs_host_array *array, uint64_t offset, size_t coun
         values[i] = hs_bf16_to_float(items[i]);
 }
 
-void hs_host_array_write(const hs_host_array *array, uint64_t offset, size_t count, const float *values) {
+HS_VECTORISED void hs_host_array_write(const hs_host_array *array, uint64_t offset, size_t count, const float *values) {
     if (!array->is_bf16) {
         memcpy(hs_host_array_at(array, offset), values, count * sizeof *values);
         return;
@@ -23,7 +24,7 @@ void hs_host_array_write(const hs_host_array *array, uint64_t offset, size_t cou
         items[i] = hs_bf16_nearest(values[i]);
 }
 
-void hs_host_array_round(const hs_host_array *array, uint64_t offset, size_t count, float *values) {
+HS_VECTORISED void hs_host_array_round(const hs_host_array *array, uint64_t offset, size_t count, float *values) {
     if (!array->is_bf16)
         return;
     const uint32_t key = (uint32_t)hs_random_at(0, offset);

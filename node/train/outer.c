@@ -3,6 +3,7 @@
 #include "node/train/outer.h"
 
 #include "base/macros.h"
+#include "base/memory.h"
 #include "kernels/codec/flatten.h"
 #include "node/train/host_array.h"
 #include "node/train/stride.h"
@@ -48,9 +49,9 @@ hs_outer *hs_outer_open(const hs_spec *spec, hs_model *model, hs_pool *pool, hs_
                             .layout = layout,
                             .model = model,
                             .pool = pool,
-                            .base = {calloc(layout->params, hs_host_item_size(is_bf16)), is_bf16},
-                            .residual = {calloc(layout->params, hs_host_item_size(is_bf16)), is_bf16},
-                            .scratch = calloc(workers * SCRATCH_BANDS * room, sizeof(float))};
+                            .base = {hs_calloc_large(layout->params, hs_host_item_size(is_bf16)), is_bf16},
+                            .residual = {hs_calloc_large(layout->params, hs_host_item_size(is_bf16)), is_bf16},
+                            .scratch = hs_calloc_large(workers * SCRATCH_BANDS * room, sizeof(float))};
     if (!outer || !outer->base.data || !outer->residual.data || !outer->scratch) {
         hs_outer_close(outer);
         hs_fail_memory(err);
@@ -178,7 +179,7 @@ static bool move_base(const piece *band) {
     return write_own(band, own);
 }
 
-static bool rebase_band(const piece *band, void *shared) {
+HS_VECTORISED static bool rebase_band(const piece *band, void *shared) {
     return hs_weights_read(shared, band->index, band->spare, band->err) && read_own_and_base(band) && move_base(band);
 }
 
@@ -230,7 +231,7 @@ static void encode_tile(const piece *band, const encoding *job, const hs_band *e
     hs_tile_subtract_inverse(transform, extent, tile, coefficients, band->base);
 }
 
-static bool encode_band(const piece *band, void *context) {
+HS_VECTORISED static bool encode_band(const piece *band, void *context) {
     const encoding *job = context;
     if (!measure_progress(band, NULL) || !look_ahead(band, job->stride))
         return false;
@@ -254,7 +255,7 @@ bool hs_outer_encode(hs_outer *outer, const hs_outer_round *round, hs_buffer *bo
     return collect_errors(outer, err) && written;
 }
 
-static bool enter_band(const piece *band, void *ledger) {
+HS_VECTORISED static bool enter_band(const piece *band, void *ledger) {
     if (!measure_progress(band, NULL))
         return false;
     write_base(band, band->own);

@@ -25,7 +25,7 @@ TEST(every_instruction_set_transforms_to_the_same_bits) {
 }
 
 static void check_top_k(const hs_tile_kernels *kernels, const float *values, uint32_t count, uint32_t keep) {
-    uint16_t positions[HS_TILE_SIZE];
+    uint16_t positions[HS_POSITIONS_ROOM];
     kernels->top_k(values, count, keep, positions);
     uint32_t weakest = positions[0];
     for (uint32_t i = 1; i < keep; i++) {
