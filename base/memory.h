@@ -1,7 +1,9 @@
+// Zeroed memory for arrays that are swept whole. It is aligned for vector instructions, untouched until it is used,
+// and on huge pages where the system allows.
 #pragma once
 
 #include <stddef.h>
 
-// `calloc` for arrays that are swept whole: large ones ask for huge pages, which take fewer faults and address
-// translations. Release with `free`.
-void *hs_calloc_large(size_t count, size_t size);
+void *hs_array_allocate(size_t bytes);
+// Takes NULL too.
+void hs_array_free(void *array);

@@ -141,8 +141,8 @@ static void send_layer(const hs_tile_layer *layer, float unit, uint32_t size, fl
     hs_layer_write(layer, size, out);
 }
 
-HS_VECTORISED void hs_encode_tile(const hs_coding *coding, const hs_band *band, const hs_tile *tile, float *coefficients,
-                    hs_buffer *out) {
+HS_VECTORISED void hs_encode_tile(const hs_coding *coding, const hs_band *band, const hs_tile *tile,
+                                  float *coefficients, hs_buffer *out) {
     hs_tile_layer bulk, outliers;
     int32_t values[HS_TILE_SIZE], outlier_values[HS_TILE_SIZE / OUTLIER_RARITY];
     bulk.count = kept_count(coding, band, tile->size);
@@ -161,29 +161,4 @@ HS_VECTORISED void hs_encode_tile(const hs_coding *coding, const hs_band *band, 
     quantise(values, &bulk);
     restore_length(coding, hs_tile_kernels_at(0)->energy(coefficients, tile->size), &bulk);
     send_layer(&bulk, coding->unit, tile->size, coefficients, out);
-}
-
-typedef struct {
-    hs_transform transform;
-    hs_coding coding;
-    const hs_layout *layout;
-    const float *values;
-} plain_job;
-
-static void encode_plain_band(void *context, size_t index, int worker, hs_buffer *out) {
-    (void)worker;
-    const plain_job *job = context;
-    const hs_band *band = &job->layout->bands[index];
-    for (size_t i = 0, count = hs_band_tile_count(band); i < count; i++) {
-        const hs_tile tile = hs_band_tile(band, i);
-        float coefficients[HS_TILE_SIZE];
-        hs_tile_transform(job->transform, band, &tile, job->values + band->offset, coefficients);
-        hs_encode_tile(&job->coding, band, &tile, coefficients, out);
-    }
-}
-
-bool hs_encode_values(const hs_spec *spec, const hs_layout *layout, const float *values, hs_pool *pool, hs_buffer *body,
-                      hs_error *err) {
-    plain_job job = {spec->outer.transform, hs_coding_for(spec, layout, 0), layout, values};
-    return hs_body_write(layout, encode_plain_band, &job, pool, body, err);
 }

@@ -18,7 +18,3 @@ double hs_coding_bytes(const hs_coding *coding, const hs_layout *layout);
 // Appends a tile of finite coefficients to `out`, and subtracts from them what is really sent.
 void hs_encode_tile(const hs_coding *coding, const hs_band *band, const hs_tile *tile, float *coefficients,
                     hs_buffer *out);
-
-// Appends the body for a whole pseudo-gradient, in the flat index, with no residual or momentum.
-bool hs_encode_values(const hs_spec *spec, const hs_layout *layout, const float *values, hs_pool *pool, hs_buffer *body,
-                      hs_error *err);

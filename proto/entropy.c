@@ -142,7 +142,8 @@ static inline uint64_t spread_fields(uint64_t word, uint32_t width) {
 
 // Narrow fields, which are nearly all that the presets send, are split eight at a time within a word: a product adds
 // up its bytes. Returns how many were read. `lows` gets the running sums of the gaps' low bits.
-static uint32_t read_narrow_fields(const uint8_t *data, size_t bit, uint32_t rice, hs_tile_layer *layer, uint32_t *lows) {
+static uint32_t read_narrow_fields(const uint8_t *data, size_t bit, uint32_t rice, hs_tile_layer *layer,
+                                   uint32_t *lows) {
     const uint64_t each_byte = 0x0101010101010101, low_bits = each_byte * ((1U << rice) - 1);
     const uint32_t width = rice + layer->levels.bits, count = layer->count & ~7U;
     if (width > 7 || rice > 5)

@@ -18,7 +18,7 @@ struct hs_ledger {
 hs_ledger *hs_ledger_open(const hs_spec *spec, const hs_layout *layout, hs_error *err) {
     hs_ledger *ledger = malloc(sizeof *ledger);
     if (ledger)
-        *ledger = (hs_ledger){spec, layout, hs_calloc_large(layout->params, sizeof(int32_t)),
+        *ledger = (hs_ledger){spec, layout, hs_array_allocate(layout->params * sizeof(int32_t)),
                               calloc(layout->band_count, sizeof(uint32_t))};
     if (ledger && ledger->values && ledger->checksums)
         return ledger;
@@ -30,7 +30,7 @@ hs_ledger *hs_ledger_open(const hs_spec *spec, const hs_layout *layout, hs_error
 void hs_ledger_close(hs_ledger *ledger) {
     if (!ledger)
         return;
-    free(ledger->values);
+    hs_array_free(ledger->values);
     free(ledger->checksums);
     free(ledger);
 }
@@ -91,7 +91,7 @@ HS_VECTORISED void hs_ledger_add_dense(hs_ledger *ledger, size_t band, const flo
     uint32_t added = 0;
     for (size_t index = 0, count = hs_band_tile_count(extent); index < count; index++) {
         const hs_tile tile = hs_band_tile(extent, index);
-        float coefficients[HS_TILE_SIZE];
+        _Alignas(64) float coefficients[HS_TILE_SIZE];
         hs_tile_transform(ledger->spec->outer.transform, extent, &tile, pseudo_gradient, coefficients);
         int32_t *values = band_values(ledger, band) + tile.first;
         for (size_t i = 0; i < tile.size; i++) {
@@ -135,7 +135,7 @@ HS_VECTORISED void hs_ledger_apply(const hs_ledger *ledger, size_t band, float *
     for (size_t index = 0, count = hs_band_tile_count(extent); index < count; index++) {
         const hs_tile tile = hs_band_tile(extent, index);
         const int32_t *values = band_values(ledger, band) + tile.first;
-        float coefficients[HS_TILE_SIZE];
+        _Alignas(64) float coefficients[HS_TILE_SIZE];
         for (size_t i = 0; i < tile.size; i++)
             coefficients[i] = (float)values[i] * unit;
         hs_tile_subtract_inverse(ledger->spec->outer.transform, extent, &tile, coefficients, weights);

@@ -5,27 +5,55 @@
 // odd ones through a matrix. For 64 rows that is a third of the plain product, with the same accuracy.
 #pragma once
 
-#include "kernels/bf16.h"
 #include "kernels/codec/cosines.h"
 #include "kernels/codec/tile.h"
+#include "kernels/lanes.h"
 
 typedef struct {
     _Alignas(64) float at[HS_TILE_SIDE];
 } tile_row;
 
-typedef float four_floats __attribute__((vector_size(16), may_alias));
+// Output j, which goes to out[j x out_step], is the sum over i below `count` of
+// weights[j x next_weights + i x weight_step] x rows[i x row_step].
+typedef struct {
+    const tile_row *rows;
+    ptrdiff_t row_step, count;
+    const float *weights;
+    ptrdiff_t weight_step, next_weights;
+    tile_row *out;
+    ptrdiff_t out_step;
+} mixture;
 
-// out = the sum over i below `count` of weights[i x weight_step] x rows[i x row_step]
-HS_FORMULA void mix_rows(const tile_row *rows, ptrdiff_t row_step, const float *weights, ptrdiff_t weight_step,
-                         ptrdiff_t count, tile_row *restrict out) {
-    float sum[HS_TILE_SIDE];
-    for (int column = 0; column < HS_TILE_SIDE; column++)
-        sum[column] = weights[0] * rows[0].at[column];
-    for (ptrdiff_t i = 1; i < count; i++)
-        for (int column = 0; column < HS_TILE_SIDE; column++)
-            sum[column] += weights[i * weight_step] * rows[i * row_step].at[column];
-    for (int column = 0; column < HS_TILE_SIDE; column++)
-        out->at[column] = sum[column];
+// The piece of a mixture that is kept in registers.
+enum { MIXED_ROWS = 4, MIXED_VECTORS = LANES == 16 ? 4 : 2 };
+
+HS_FORMULA void mix_block(mixture mix, ptrdiff_t first, ptrdiff_t outputs, ptrdiff_t column) {
+    const float *weights = mix.weights + first * mix.next_weights;
+    vector sums[MIXED_ROWS * MIXED_VECTORS];
+#pragma GCC unroll 16
+    for (ptrdiff_t j = 0; j < outputs * MIXED_VECTORS; j++)
+        sums[j] =
+            weights[j / MIXED_VECTORS * mix.next_weights] * ((const vector *)&mix.rows->at[column])[j % MIXED_VECTORS];
+    for (ptrdiff_t i = 1; i < mix.count; i++) {
+        const vector *row = (const vector *)&mix.rows[i * mix.row_step].at[column];
+#pragma GCC unroll 16
+        for (ptrdiff_t j = 0; j < outputs * MIXED_VECTORS; j++)
+            sums[j] += weights[j / MIXED_VECTORS * mix.next_weights + i * mix.weight_step] * row[j % MIXED_VECTORS];
+    }
+#pragma GCC unroll 16
+    for (ptrdiff_t j = 0; j < outputs * MIXED_VECTORS; j++)
+        ((vector *)&mix.out[(first + j / MIXED_VECTORS) * mix.out_step].at[column])[j % MIXED_VECTORS] = sums[j];
+}
+
+// Makes as many outputs as there are rows.
+HS_FORMULA void mix_rows(mixture mix) {
+    for (ptrdiff_t column = 0; column < HS_TILE_SIDE; column += MIXED_VECTORS * LANES) {
+        ptrdiff_t first = 0;
+        for (; first + MIXED_ROWS <= mix.count; first += MIXED_ROWS)
+            mix_block(mix, first, MIXED_ROWS, column);
+        for (; first < mix.count; first++)
+            mix_block(mix, first, 1, column);
+    }
 }
 
 // The first half of the rows become sums with their mirror images, and those become the differences.
@@ -41,55 +69,35 @@ HS_FORMULA void fold_rows(tile_row *rows, ptrdiff_t count) {
 }
 
 // Destroys `in`.
-HS_FORMULA void transform_columns(tile_row *in, ptrdiff_t size, tile_row *out) {
+static inline void transform_columns(tile_row *in, ptrdiff_t size, tile_row *out) {
     const float *matrix = hs_dct_matrix((uint32_t)size);
     ptrdiff_t part = size, step = 1;
     for (; part % 2 == 0; part /= 2, step *= 2) {
         fold_rows(in, part);
-        for (ptrdiff_t frequency = step; frequency < size; frequency += 2 * step)
-            mix_rows(in + part - 1, -1, matrix + frequency * size, 1, part / 2, out + frequency);
+        mix_rows(
+            (mixture){in + part - 1, -1, part / 2, matrix + step * size, 1, 2 * step * size, out + step, 2 * step});
     }
-    for (ptrdiff_t frequency = 0; frequency < size; frequency += step)
-        mix_rows(in, 1, matrix + frequency * size, 1, part, out + frequency);
+    mix_rows((mixture){in, 1, part, matrix, 1, step * size, out, step});
 }
 
-HS_FORMULA void restore_columns(const tile_row *in, ptrdiff_t size, tile_row *out) {
+static inline void restore_columns(const tile_row *in, ptrdiff_t size, tile_row *out) {
     const float *matrix = hs_dct_matrix((uint32_t)size);
     ptrdiff_t step = size & -size, part = size / step;
-    for (ptrdiff_t i = 0; i < part; i++)
-        mix_rows(in, step, matrix + i, step * size, part, out + i);
+    mix_rows((mixture){in, step, part, matrix, step * size, 1, out, 1});
     while (step > 1) {
         step /= 2, part *= 2;
-        for (ptrdiff_t i = 0; i < part / 2; i++)
-            mix_rows(in + step, 2 * step, matrix + step * size + i, 2 * step * size, part / 2, out + part - 1 - i);
+        mix_rows(
+            (mixture){in + step, 2 * step, part / 2, matrix + step * size, 2 * step * size, 1, out + part - 1, -1});
         fold_rows(out, part);
     }
-}
-
-HS_FORMULA four_floats low_pairs(four_floats a, four_floats b) {
-    return (four_floats){a[0], b[0], a[1], b[1]};
-}
-
-HS_FORMULA four_floats high_pairs(four_floats a, four_floats b) {
-    return (four_floats){a[2], b[2], a[3], b[3]};
 }
 
 // Rows of `in` from `count` on are first set to zero.
 HS_FORMULA void transpose(tile_row *restrict in, uint32_t count, tile_row *restrict out) {
     memset(in + count, 0, (HS_TILE_SIDE - count) * sizeof *in);
-    for (int row = 0; row < HS_TILE_SIDE; row += 4) {
-        for (int column = 0; column < HS_TILE_SIDE; column += 4) {
-            four_floats a[4];
-            for (int i = 0; i < 4; i++)
-                a[i] = *(const four_floats *)&in[row + i].at[column];
-            const four_floats b[4] = {low_pairs(a[0], a[2]), high_pairs(a[0], a[2]), low_pairs(a[1], a[3]),
-                                      high_pairs(a[1], a[3])};
-            *(four_floats *)&out[column].at[row] = low_pairs(b[0], b[2]);
-            *(four_floats *)&out[column + 1].at[row] = high_pairs(b[0], b[2]);
-            *(four_floats *)&out[column + 2].at[row] = low_pairs(b[1], b[3]);
-            *(four_floats *)&out[column + 3].at[row] = high_pairs(b[1], b[3]);
-        }
-    }
+    for (int row = 0; row < HS_TILE_SIDE; row += LANES)
+        for (int column = 0; column < HS_TILE_SIDE; column += LANES)
+            transpose_square(&out[column].at[row], HS_TILE_SIDE, &in[row].at[column], HS_TILE_SIDE);
 }
 
 // A copy of fixed size compiles to a few moves.
@@ -107,7 +115,7 @@ HS_FORMULA void load_rows(const float *values, size_t stride, uint32_t rows, uin
         copy_row(out[row].at, values + row * stride, columns);
 }
 
-HS_FORMULA void dct(const float *values, size_t stride, uint32_t rows, uint32_t columns, float *coefficients) {
+static inline void dct(const float *values, size_t stride, uint32_t rows, uint32_t columns, float *coefficients) {
     tile_row front[HS_TILE_SIDE], back[HS_TILE_SIDE];
     load_rows(values, stride, rows, columns, front);
     transform_columns(front, rows, back);
@@ -117,8 +125,8 @@ HS_FORMULA void dct(const float *values, size_t stride, uint32_t rows, uint32_t 
         copy_row(coefficients + column * rows, back[column].at, rows);
 }
 
-HS_FORMULA void subtract_idct(const float *coefficients, uint32_t rows, uint32_t columns, float *values,
-                              size_t stride) {
+static inline void subtract_idct(const float *coefficients, uint32_t rows, uint32_t columns, float *values,
+                                 size_t stride) {
     tile_row front[HS_TILE_SIDE], back[HS_TILE_SIDE];
     load_rows(coefficients, rows, columns, rows, front);
     restore_columns(front, columns, back);

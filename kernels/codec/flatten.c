@@ -4,27 +4,19 @@
 #include "kernels/codec/tile.h"
 
 #include <dnnl.h>
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
 // From the OpenMP runtime that oneDNN is linked with. The setting belongs to the calling thread.
 void omp_set_num_threads(int threads);
 
-// Rows that lie a power of two apart fight over the cache, so long ones are packed in strips of an uneven width.
-enum { MOST_STRETCH = 3, STRIP_WIDTH = 272 };
+static const float FLAT_KNEE = 0.5F, WEAK_KNEE = 4, MOST_STRETCH = 4.25F;
 
-// X X' or X' X, whichever is smaller. `room` is as large as X.
-static bool gram_of(const float *values, uint32_t rows, uint32_t columns, float *room, float *gram) {
+// X X' or X' X, whichever is smaller.
+static bool gram_of(const float *values, uint32_t rows, uint32_t columns, float *gram) {
     if (rows > columns)
         return !dnnl_sgemm('T', 'N', columns, columns, rows, 1, values, columns, values, columns, 0, gram, columns);
-    for (uint32_t left = 0; left < columns; left += STRIP_WIDTH) {
-        const uint32_t width = HS_MIN(columns - left, (uint32_t)STRIP_WIDTH);
-        for (size_t row = 0; row < rows; row++)
-            memcpy(room + row * width, values + row * columns + left, width * sizeof *room);
-        if (dnnl_sgemm('N', 'T', rows, rows, width, 1, room, width, room, width, left ? 1 : 0, gram, rows))
-            return false;
-    }
+    hs_tile_kernels_at(0)->gram(values, rows, columns, gram);
     return true;
 }
 
@@ -35,30 +27,50 @@ static float diagonal_mean(const float *matrix, size_t size) {
     return sum / (float)size;
 }
 
-// Turns X X' into F = (X X' / mean + I)^-1, and returns the stretch that gives F X the norm of X. Their energies stand
-// in the ratio of the mean eigenvalue of F - F^2.
-static float make_filter(float *matrix, size_t size, float mean) {
-    const hs_tile_kernels *kernels = hs_tile_kernels_at(0);
-    for (size_t i = 0; i < size * size; i++)
-        matrix[i] /= mean;
-    for (size_t i = 0; i < size; i++)
-        matrix[i * size + i] += 1;
-    kernels->invert(matrix, size);
-    const float ratio = diagonal_mean(matrix, size) - kernels->energy(matrix, size * size) / (float)size;
-    return fminf(1 / sqrtf(fmaxf(ratio, FLT_MIN)), MOST_STRETCH);
+// Turns X X' into F = (X X' / knee + I)^-1.
+static void make_filter(float *matrix, size_t side, float knee) {
+    for (size_t i = 0; i < side * side; i++)
+        matrix[i] /= knee;
+    for (size_t i = 0; i < side; i++)
+        matrix[i * side + i] += 1;
+    hs_tile_kernels_at(0)->invert(matrix, side);
 }
 
-bool hs_flatten(const float *values, uint32_t rows, uint32_t columns, float *scratch, float *out) {
+// What gives F X the norm of X. Its share of X's energy is FLAT_KNEE times the mean eigenvalue of F - F^2.
+static float stretch_of(const float *filter, size_t side) {
+    const float mean = diagonal_mean(filter, side) - hs_tile_kernels_at(0)->energy(filter, side * side) / (float)side;
+    return mean > 0 ? fminf(1 / sqrtf(FLAT_KNEE * mean), MOST_STRETCH) : 1;
+}
+
+// out = scale x filtered values + kept x out
+static bool apply(const float *filter, const float *values, uint32_t rows, uint32_t columns, float scale, float kept,
+                  float *out) {
+    const uint32_t side = HS_MIN(rows, columns);
+    const float *left = rows > columns ? values : filter, *right = rows > columns ? filter : values;
+    return !dnnl_sgemm('N', 'N', rows, columns, side, scale, left, side, right, columns, kept, out, columns);
+}
+
+// `knee` is in mean squared singular values. A matrix that is all but zero has no dominant direction.
+HS_VECTORISED static bool filter_of(const float *values, uint32_t rows, uint32_t columns, float knee, float *filter) {
     const uint32_t side = HS_MIN(rows, columns);
     omp_set_num_threads(1);
-    if (!gram_of(values, rows, columns, out, scratch))
+    if (!gram_of(values, rows, columns, filter))
         return false;
-    const float mean = diagonal_mean(scratch, side);
-    if (!isnormal(mean)) {
-        memcpy(out, values, (size_t)rows * columns * sizeof *out);
-        return true;
-    }
-    const float stretch = make_filter(scratch, side, mean);
-    const float *left = rows > columns ? values : scratch, *right = rows > columns ? scratch : values;
-    return !dnnl_sgemm('N', 'N', rows, columns, side, stretch, left, side, right, columns, 0, out, columns);
+    knee *= diagonal_mean(filter, side);
+    if (!isnormal(knee))
+        memset(filter, 0, (size_t)side * side * sizeof *filter);
+    make_filter(filter, side, isnormal(knee) ? knee : 1);
+    return true;
+}
+
+bool hs_flatten(const float *values, uint32_t rows, uint32_t columns, float *out) {
+    _Alignas(64) float filter[HS_MOST_INVERTED * HS_MOST_INVERTED];
+    return filter_of(values, rows, columns, FLAT_KNEE, filter) &&
+           apply(filter, values, rows, columns, stretch_of(filter, HS_MIN(rows, columns)), 0, out);
+}
+
+bool hs_add_weak_part(const float *judge, const float *values, uint32_t rows, uint32_t columns, float scale,
+                      float *sum) {
+    _Alignas(64) float filter[HS_MOST_INVERTED * HS_MOST_INVERTED];
+    return filter_of(judge, rows, columns, WEAK_KNEE, filter) && apply(filter, values, rows, columns, scale, 1, sum);
 }

@@ -12,7 +12,6 @@ enum { HS_POSITIONS_ROOM = HS_TILE_SIZE + 8 };
 enum { HS_MOST_INVERTED = 256 };
 
 typedef struct {
-    const char *name;
     // The orthonormal DCT-II of rows x columns values, each 1 to 64, whose rows lie `stride` apart. The coefficient of
     // vertical frequency u and horizontal frequency v goes to v x rows + u, which saves a transposition.
     void (*dct)(const float *values, size_t stride, uint32_t rows, uint32_t columns, float *coefficients);
@@ -23,6 +22,8 @@ typedef struct {
     void (*top_k)(const float *values, uint32_t count, uint32_t keep, uint16_t *positions);
     // The sum of the squares of any number of values.
     float (*energy)(const float *values, size_t count);
+    // X X', for an X of any size. This alone rounds differently from one instruction set to the next.
+    void (*gram)(const float *values, size_t rows, size_t columns, float *out);
     // In place, for a positive definite matrix whose side is at most HS_MOST_INVERTED.
     void (*invert)(float *matrix, size_t size);
 } hs_tile_kernels;

@@ -51,7 +51,7 @@ HS_FORMULA int32_t find_threshold(const float *values, uint32_t count, uint32_t 
     return (int32_t)high;
 }
 
-HS_FORMULA void top_k(const float *values, uint32_t count, uint32_t keep, uint16_t *positions) {
+static inline void top_k(const float *values, uint32_t count, uint32_t keep, uint16_t *positions) {
     uint32_t above;
     const int32_t threshold = find_threshold(values, count, keep, &above);
     uint8_t is_kept[HS_TILE_SIZE + sizeof(uint64_t)];

@@ -104,38 +104,6 @@ HS_FORMULA void pack_down(cell *out, head_rows head, size_t rows, size_t width) 
     }
 }
 
-// Transposes a square of LANES x LANES cells. Each round interleaves the two halves of the rows.
-HS_FORMULA void transpose_square(cell *out, size_t out_stride, const cell *in, size_t in_stride) {
-#if defined(__AVX512F__)
-#define LOWER_HALVES 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define UPPER_HALVES 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#elif defined(__AVX2__)
-#define LOWER_HALVES 0, 8, 1, 9, 2, 10, 3, 11
-#define UPPER_HALVES 4, 12, 5, 13, 6, 14, 7, 15
-#else
-#define LOWER_HALVES 0, 4, 1, 5
-#define UPPER_HALVES 2, 6, 3, 7
-#endif
-    vector_bits rows[LANES], next[LANES];
-#pragma GCC unroll 16
-    for (size_t i = 0; i < LANES; i++)
-        rows[i] = *(const vector_bits *)&in[i * in_stride];
-#pragma GCC unroll 4
-    for (size_t round = 1; round < LANES; round *= 2) {
-#pragma GCC unroll 8
-        for (size_t i = 0; i < LANES / 2; i++) {
-            next[2 * i] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], LOWER_HALVES);
-            next[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], UPPER_HALVES);
-        }
-#pragma GCC unroll 16
-        for (size_t i = 0; i < LANES; i++)
-            rows[i] = next[i];
-    }
-#pragma GCC unroll 16
-    for (size_t i = 0; i < LANES; i++)
-        *(vector_bits *)&out[i * out_stride] = rows[i];
-}
-
 // As pack_across and then transposed, by way of `room`.
 HS_FORMULA void pack_transposed(cell *out, head_rows head, size_t rows, size_t width, cell *room) {
     const size_t depth = width / IN_CELL;

@@ -10,7 +10,6 @@
 #include <xmmintrin.h>
 #endif
 
-enum { ALIGNMENT = 256 };
 // Less work than this is not worth waking a thread for. Several parts a thread even out threads that run late.
 enum { ELEMENTS_IN_PART = 16384, PARTS_FOR_THREAD = 4 };
 
@@ -62,35 +61,27 @@ hs_device *hs_cpu_open(hs_type type, hs_cpu_level level, hs_pool *pool, hs_error
 void hs_cpu_close(hs_device *device) {
     hs_cpu *cpu = hs_cpu_of(device);
     for (int i = 0; i < hs_pool_size(cpu->pool); i++) {
-        hs_cpu_release(device, cpu->workers[i].scratch.memory);
+        hs_array_free(cpu->workers[i].scratch.memory);
         hs_onednn_free(cpu->workers[i].products);
     }
-    hs_cpu_release(device, cpu->partials.memory);
+    hs_array_free(cpu->partials.memory);
     free(cpu);
 }
 
-// calloc leaves large blocks untouched until they are used, which no aligned allocator does. The block's own address
-// is kept just before the aligned one.
 void *hs_cpu_allocate(hs_device *device, size_t bytes) {
     (void)device;
-    char *block = hs_calloc_large(1, bytes + ALIGNMENT);
-    if (!block)
-        return NULL;
-    char *memory = block + (ALIGNMENT - (uintptr_t)block % ALIGNMENT);
-    memcpy(memory - sizeof block, &block, sizeof block);
-    return memory;
+    return hs_array_allocate(bytes);
 }
 
 void hs_cpu_release(hs_device *device, void *memory) {
     (void)device;
-    if (memory)
-        free(((void **)memory)[-1]);
+    hs_array_free(memory);
 }
 
 void *hs_cpu_grow(hs_cpu *cpu, hs_cpu_scratch *scratch, size_t bytes) {
     if (!scratch->memory || bytes > scratch->size) {
-        hs_cpu_release(&cpu->device, scratch->memory);
-        *scratch = (hs_cpu_scratch){hs_cpu_allocate(&cpu->device, bytes), bytes};
+        hs_array_free(scratch->memory);
+        *scratch = (hs_cpu_scratch){hs_array_allocate(bytes), bytes};
     }
     if (!scratch->memory)
         cpu->failure = "find memory for its kernels; lower train.micro_batch or node.threads";

@@ -1,12 +1,6 @@
 kernels_sources += files('device.c', 'onednn.c', 'product.c')
 kernels_libraries += [cc.find_library('dnnl', has_headers: 'dnnl.h'), cc.find_library('gomp')]
 
-cpu_levels = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma']
-  avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512']
-  cpu_levels += {'avx2': avx2, 'avx512': avx512, 'avx512_bf16': avx512 + ['-mavx512bf16']}
-endif
 # None of these lets the compiler reorder a sum or assume that values are finite.
 vector_arguments = ['-fopenmp-simd', '-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math']
 vector_arguments += cc.get_supported_arguments('-Wno-pass-failed')

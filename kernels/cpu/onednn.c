@@ -1,5 +1,7 @@
 #include "kernels/cpu/onednn.h"
 
+#include "base/memory.h"
+
 #include <dnnl.h>
 #include <stdlib.h>
 
@@ -43,7 +45,7 @@ void hs_onednn_free(hs_cpu_products *products) {
         return;
     for (size_t i = 0; i < KEPT_PRIMITIVES; i++)
         forget(&products->kept[i]);
-    hs_cpu_release(NULL, products->scratch.memory);
+    hs_array_free(products->scratch.memory);
     dnnl_stream_destroy(products->stream);
     dnnl_engine_destroy(products->engine);
     free(products);

@@ -1,23 +1,10 @@
-// Vectors as wide as the instruction set that this file is being compiled for, and the names of its kernels.
+// Loads, stores and arithmetic on vectors of either type, and the names of this instruction set's kernels.
 #pragma once
 
 #include "kernels/activation.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/lanes.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
-#if defined(__AVX512F__)
-enum { LANES = 16 };
-#elif defined(__AVX2__)
-enum { LANES = 8 };
-#else
-enum { LANES = 4 };
-#endif
-
-typedef float vector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
-typedef uint32_t vector_bits __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef hs_bf16 vector_bf16 __attribute__((vector_size(LANES * 2), aligned(2), may_alias));
 
 // Applies a per-element formula; the compiler turns the loop into vector instructions.
@@ -130,17 +117,6 @@ HS_FORMULA vector exponential(vector x) {
     return result;
 }
 
-HS_FORMULA float lane_sum(vector value) {
-#ifdef __AVX512F__
-    return _mm512_reduce_add_ps(value);
-#else
-    float quarters[4] = {0};
-    for (int lane = 0; lane < LANES; lane++)
-        quarters[lane % 4] += value[lane];
-    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
-#endif
-}
-
 HS_FORMULA float lane_max(vector value) {
 #ifdef __AVX512F__
     return _mm512_reduce_max_ps(value);
@@ -159,10 +135,7 @@ HS_FORMULA float dot(hs_type type, const void *a, size_t a_at, const void *b, si
     return lane_sum(sum);
 }
 
-// The build defines HS_LEVEL, which becomes the suffix of each kernel's name.
-#define HS_PASTE(name, level) hs_cpu_##name##_##level
-#define HS_EXPAND(name, level) HS_PASTE(name, level)
-#define KERNEL(name) HS_EXPAND(name, HS_LEVEL)
+#define KERNEL(name) HS_AT_LEVEL(hs_cpu_##name)
 #define DECLARE_KERNEL(name) __typeof__(*((hs_backend *)0)->name) KERNEL(name)
 
 DECLARE_KERNEL(embed);

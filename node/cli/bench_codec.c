@@ -104,7 +104,7 @@ static bool time_step(bench *run, timing *took, hs_error *err) {
     took->check = lap(&mark);
     ok = ok && hs_ledger_revise(run->ledger, &none, &all, run->pool, err);
     took->combine = lap(&mark);
-    ok = ok && hs_outer_rebase(run->outer, &(hs_weights){run->initial, run->ledger}, err);
+    ok = ok && hs_outer_rebase(run->outer, &(hs_weights){run->initial, run->ledger}, 0, err);
     took->move = lap(&mark);
     took->whole = took->encode + took->check + took->combine + took->move;
     return ok;
@@ -155,7 +155,7 @@ const hs_command hs_command_bench_codec = {
     .operands = "CONFIG",
     .fewest_operands = 1,
     .most_operands = 1,
-    .summary = "Times an outer step on this machine.\n"
+    .summary = "Time an outer step on this machine\n"
                "It encodes one update, checks and combines all of a round's, and moves the weights.",
     .options = options,
     .run = run_bench,

@@ -144,8 +144,7 @@ void hs_initial_close(hs_initial *initial) {
 }
 
 // A value is the sum of four uniform 16-bit integers, centred and scaled: a bell that ends at 3.5 deviations.
-static void draw(uint64_t key, uint64_t first, size_t count, float deviation,
-                                                       float *values) {
+static void draw(uint64_t key, uint64_t first, size_t count, float deviation, float *values) {
     const float scale = deviation / 37837.227f; // the sum's own deviation, 2^16 / sqrt(3)
     for (size_t i = 0; i < count; i++) {
         const uint64_t bits = hs_random_at(key, first + i);

@@ -4,19 +4,19 @@
 #include "base/random.h"
 #include "kernels/bf16.h"
 
-HS_VECTORISED void hs_host_array_read(const hs_host_array *array, uint64_t offset, size_t count, float *values) {
-    if (!array->is_bf16) {
-        memcpy(values, hs_host_array_at(array, offset), count * sizeof *values);
-        return;
-    }
+HS_VECTORISED float *hs_host_array_view(const hs_host_array *array, uint64_t offset, size_t count, float *room) {
+    if (!array->is_bf16)
+        return hs_host_array_at(array, offset);
     const hs_bf16 *items = hs_host_array_at(array, offset);
     for (size_t i = 0; i < count; i++)
-        values[i] = hs_bf16_to_float(items[i]);
+        room[i] = hs_bf16_to_float(items[i]);
+    return room;
 }
 
 HS_VECTORISED void hs_host_array_write(const hs_host_array *array, uint64_t offset, size_t count, const float *values) {
     if (!array->is_bf16) {
-        memcpy(hs_host_array_at(array, offset), values, count * sizeof *values);
+        if (values != hs_host_array_at(array, offset))
+            memcpy(hs_host_array_at(array, offset), values, count * sizeof *values);
         return;
     }
     hs_bf16 *items = hs_host_array_at(array, offset);

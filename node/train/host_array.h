@@ -18,7 +18,8 @@ static inline void *hs_host_array_at(const hs_host_array *array, uint64_t offset
     return (char *)array->data + offset * hs_host_item_size(array->is_bf16);
 }
 
-void hs_host_array_read(const hs_host_array *array, uint64_t offset, size_t count, float *values);
+// The range itself if it is fp32, or else a copy in `room`. Write it back after changing it.
+float *hs_host_array_view(const hs_host_array *array, uint64_t offset, size_t count, float *room);
 // Rounds to the nearest.
 void hs_host_array_write(const hs_host_array *array, uint64_t offset, size_t count, const float *values);
 // Rounds `values` to what the array can hold, without bias: changes far below bf16's step survive on average. The

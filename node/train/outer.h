@@ -17,8 +17,9 @@ void hs_outer_close(hs_outer *outer);
 
 // Own weights and base become the shared weights, and the residual is emptied.
 bool hs_outer_reset(hs_outer *outer, const hs_weights *shared, hs_error *err);
-// Own weights become shared + (own - base), and base becomes shared.
-bool hs_outer_rebase(hs_outer *outer, const hs_weights *shared, hs_error *err);
+// Base becomes shared, and own weights shared + (own - base). The first time after an own update, the `steps` taken
+// since were stale, and are merged as node/train/stride.h says.
+bool hs_outer_rebase(hs_outer *outer, const hs_weights *shared, uint32_t steps, hs_error *err);
 
 typedef struct {
     uint32_t round;
@@ -36,8 +37,8 @@ bool hs_outer_enter_dense(hs_outer *outer, hs_ledger *ledger, hs_error *err);
 
 // Rebases, runs `visit` with the shared weights in the model, then puts own weights back. Meanwhile they wait in
 // base's place, so it needs no memory, and `shared` is not read once `visit` has begun.
-bool hs_outer_with_shared(hs_outer *outer, const hs_weights *shared, bool (*visit)(void *context, hs_error *err),
-                          void *context, hs_error *err);
+bool hs_outer_with_shared(hs_outer *outer, const hs_weights *shared, uint32_t steps,
+                          bool (*visit)(void *context, hs_error *err), void *context, hs_error *err);
 
 // Own weights, base, residual and outer momentum as a stream of pieces, for checkpoints. Saving refuses weights that
 // are not finite. Loading takes what any plan saved.

@@ -11,8 +11,17 @@
 
 typedef struct {
     float lr, reach, repeat, feedback;
-    bool flattens; // the direction is the progress with its singular values evened out
+    float output_reach; // for the output layer
+    bool flattens;      // the direction is the progress with its singular values evened out
 } hs_stride;
 
-// `lateness` is the share of a round that passes before the others' updates are in.
-hs_stride hs_stride_for(const hs_spec *spec, uint32_t round, uint32_t authors, double lateness);
+hs_stride hs_stride_for(const hs_spec *spec, uint32_t round, uint32_t authors);
+
+// Steps taken while the updates travel make up, in the dominant directions, for the same error as the move to the
+// shared weights does. Counting both would overshoot, so both give way. What is left out counts as own progress.
+typedef struct {
+    float flattening; // the share of that progress that is flattened; 0 for the plain sum
+    float damping;    // the share of the move that is left out in that progress's dominant directions
+} hs_merge;
+
+hs_merge hs_merge_for(const hs_spec *spec, uint32_t stale_steps);

@@ -249,8 +249,9 @@ static bool move_to_shared(trainer *self, hs_turn turn, hs_error *err) {
         return true;
     }
     const bool ok = turn == HS_TURN_RESET ? hs_outer_reset(self->shop.outer, &weights, err)
-                    : assessing           ? hs_outer_with_shared(self->shop.outer, &weights, assess, self, err)
-                                          : hs_outer_rebase(self->shop.outer, &weights, err);
+                    : assessing
+                        ? hs_outer_with_shared(self->shop.outer, &weights, self->progress.steps, assess, self, err)
+                        : hs_outer_rebase(self->shop.outer, &weights, self->progress.steps, err);
     release_ledger(self);
     self->spoilt = !ok;
     hs_turn_taken(turn, &self->orders.pace, &self->progress);

@@ -9,7 +9,7 @@
 #include "node/model/evaluate.h"
 #include "node/train/outer.h"
 #include "node/train/schedule.h"
-#include "proto/encoder.h"
+#include "tests/plain_body.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -106,15 +106,26 @@ static bool take_step(swarm *run, member *node, uint32_t step, hs_error *err) {
            hs_model_step(node->model, tokens, targets, &options, &result, err);
 }
 
-// The node hears of the last round once `delay` of this one has passed.
+static double update_bytes(const swarm *run, double link_bytes) {
+    const hs_coding coding = hs_coding_for(&run->config.spec, layout_of(run), link_bytes);
+    return hs_coding_bytes(&coding, layout_of(run));
+}
+
+// The link takes `delay` of a round over the recipe's densest update.
+static double link_bytes_of(const swarm *run) {
+    return run->delay > 0 ? update_bytes(run, 0) / (10 * run->delay) : 0;
+}
+
+// The node hears of the last round part of the way through this one.
 static bool train_round(swarm *run, size_t index, uint32_t round, hs_error *err) {
     const hs_spec *spec = &run->config.spec;
     member *node = &run->members[index];
     const uint32_t pace = index && (int64_t)index == run->nodes - 1 ? (uint32_t)run->slow : 1;
     const uint32_t steps = HS_CEIL_DIV(hs_spec_round_steps(spec, round), pace);
+    const double delay = run->delay * (update_bytes(run, link_bytes_of(run)) / update_bytes(run, 0));
     for (uint32_t step = 0; step <= steps; step++) {
-        if (step == lround(run->delay * steps) &&
-            !hs_outer_rebase(node->outer, &(hs_weights){run->initial, run->ledger}, err))
+        if (step == lround(delay * steps) &&
+            !hs_outer_rebase(node->outer, &(hs_weights){run->initial, run->ledger}, step, err))
             return false;
         if (step < steps && !take_step(run, node, round * spec->outer.every + step * pace, err))
             return false;
@@ -123,9 +134,7 @@ static bool train_round(swarm *run, size_t index, uint32_t round, hs_error *err)
     run->tokens += run->updates[index].tokens;
     if (run->alone)
         return hs_outer_enter_dense(node->outer, run->ledger, err);
-    const hs_coding coding = hs_coding_for(spec, layout_of(run), 0);
-    const double link_bytes = run->delay > 0 ? hs_coding_bytes(&coding, layout_of(run)) / (10 * run->delay) : 0;
-    const hs_outer_round known = {round, steps, (uint32_t)run->nodes + (run->broken > 0), link_bytes};
+    const hs_outer_round known = {round, steps, (uint32_t)run->nodes + (run->broken > 0), link_bytes_of(run)};
     run->bodies[index].size = 0;
     return hs_outer_encode(node->outer, &known, &run->bodies[index], err);
 }
@@ -147,7 +156,7 @@ static bool add_broken_update(swarm *run, uint32_t round, hs_error *err) {
         for (size_t i = 0; i < params; i++)
             noise[i] = (float)(scale * (hs_random_unit(&random) - 0.5));
         run->bodies[index].size = 0;
-        ok = hs_encode_values(&run->config.spec, layout_of(run), noise, run->pool, &run->bodies[index], err) &&
+        ok = write_plain_body(&run->config.spec, layout_of(run), noise, run->pool, &run->bodies[index], err) &&
              check_update(run, index, err);
         scale *= run->broken * (double)run->updates[0].norm / (double)run->updates[index].norm;
     }
@@ -214,7 +223,7 @@ static bool run_recipe(const hs_call *call, json_t *result, hs_error *err) {
 static const hs_option options[] = {
     {"assets", "DIR", "A new folder for the tokenizer and any pretrained weights", .required = true},
     {"nodes", "N", "Train a swarm of N; without it one node trains alone, uncompressed"},
-    {"delay", "ROUNDS", "Updates arrive this share of a round late"},
+    {"delay", "ROUNDS", "Updates arrive this share of a round late; with outer.topk=auto, the densest would"},
     {"slow", "FACTOR", "The last node is this many times slower"},
     {"broken", "SIZE", "One more member sends noise, of this many times a good update's norm"},
     {"set", "KEY=VALUE", "Override a config key"},

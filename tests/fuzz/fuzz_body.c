@@ -1,9 +1,9 @@
 // Any body that passes the check must enter a ledger, with any token count, and leave it again without a trace.
 #include "base/macros.h"
 #include "base/random.h"
-#include "proto/encoder.h"
 #include "proto/ledger.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/plain_body.h"
 
 enum { SEEDS = 6 };
 
@@ -26,7 +26,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         spec.outer.topk = (uint32_t[]){1, 512, 4096}[seed % 3];
         spec.outer.bits = (uint32_t[]){1, 2, 1, 32, 5, 3}[seed];
         hs_buffer body = {0};
-        FUZZ_CHECK(hs_encode_values(&spec, &layout, values, NULL, &body, &err));
+        FUZZ_CHECK(write_plain_body(&spec, &layout, values, NULL, &body, &err));
         good[seed] = (hs_contribution){hs_buffer_slice(&body), 1000 * seed};
         FUZZ_CHECK(hs_body_check(&layout, good[seed].body, NULL, &good[seed].norm, &err));
         fuzz_seed(good[seed].body);

@@ -5,8 +5,8 @@
 #include "node/store/identity.h"
 #include "node/store/saved.h"
 #include "node/train/checkpoint.h"
-#include "proto/encoder.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/plain_body.h"
 #include "tests/unit/example_spec.h"
 
 #include <xxhash.h>
@@ -70,7 +70,7 @@ static void write_state(const hs_owner_key *owner) {
     hs_invite invite;
     FUZZ_CHECK(values);
     values[0] = 0.01F;
-    FUZZ_CHECK(hs_encode_values(&shared.spec, layout, values, pool, &body, &err) &&
+    FUZZ_CHECK(write_plain_body(&shared.spec, layout, values, pool, &body, &err) &&
                hs_invite_make(owner, "author", &(hs_seed){{2}}, &invite, &err));
     const hs_credential author = hs_credential_make(&invite, &owner->key.public_key);
     hs_update *update = hs_update_draft(1, 100, &body);

@@ -1,11 +1,12 @@
 // For test_codec.py: codec_probe PRESET ROWS COLUMNS TOKENS...
 //
 // The model is a matrix and a vector of its width. For each token count it reads the floats in the file values-I and
-// writes body-I. Then it writes the round's `ledger` and `weights`, and `flat`: the first band of values-0, flattened.
+// writes body-I. Then it writes the round's `ledger` and `weights`, `flat`: the first band of values-0, flattened, and
+// `weak`: that of values-1, in the weak directions of values-0.
 #include "base/file.h"
 #include "kernels/codec/flatten.h"
-#include "proto/encoder.h"
 #include "proto/ledger.h"
+#include "tests/plain_body.h"
 
 #include <stdlib.h>
 
@@ -23,7 +24,7 @@ static bool save(const char *name, const void *data, size_t size) {
 
 static bool make_update(int i, uint64_t tokens) {
     if (!hs_file_read(hs_path_of("values-%d", i).text, MOST_PARAMS * sizeof(float), &values[i], &err) ||
-        !hs_encode_values(&spec, &layout, (const float *)values[i].data, NULL, &bodies[i], &err))
+        !write_plain_body(&spec, &layout, (const float *)values[i].data, NULL, &bodies[i], &err))
         return false;
     updates[i] = (hs_contribution){hs_buffer_slice(&bodies[i]), tokens};
     return hs_body_check(&layout, updates[i].body, NULL, &updates[i].norm, &err) &&
@@ -45,8 +46,11 @@ static bool save_round(size_t count) {
 }
 
 static bool save_flat(const hs_band *band) {
-    static float scratch[MOST_PARAMS], flat[MOST_PARAMS];
-    return hs_flatten((const float *)values[0].data, band->rows, band->columns, scratch, flat) &&
+    static float flat[MOST_PARAMS], weak[MOST_PARAMS];
+    const float *first = (const float *)values[0].data, *second = (const float *)values[1].data;
+    return hs_flatten(first, band->rows, band->columns, flat) &&
+           (!second || hs_add_weak_part(first, second, band->rows, band->columns, 1, weak)) &&
+           save("weak", weak, hs_band_size(band) * sizeof *weak) &&
            save("flat", flat, hs_band_size(band) * sizeof *flat);
 }
 

@@ -132,14 +132,18 @@ def test_the_dct_is_scipys_in_both_directions(probe, shape):
 
 @pytest.mark.parametrize("shape", [(64, 300), (300, 70), (17, 1024)])
 @pytest.mark.parametrize("dominance", [0.3, 30])
-def test_flattening_is_the_stated_function_of_the_singular_values(probe, shape, dominance):
+def test_the_filters_are_the_stated_functions_of_the_singular_values(probe, shape, dominance):
     random = np.random.default_rng(1)
     matrix = 1e-4 * (random.normal(size=shape) + dominance * random.normal(size=shape[1]))
-    folder = probe("default", shape, [np.append(matrix, np.zeros(shape[1]))], [ROUND_TOKENS])
+    move = random.normal(size=shape)
+    folder = probe("default", shape, [np.append(one, np.zeros(shape[1])) for one in (matrix, move)], [ROUND_TOKENS] * 2)
     left, singular, right = np.linalg.svd(matrix, full_matrices=False)
-    flat = singular / (1 + singular**2 / np.mean(singular**2))
-    wanted = left * flat * min(3, np.linalg.norm(singular) / np.linalg.norm(flat)) @ right
+    flat = singular / (1 + 2 * singular**2 / np.mean(singular**2))
+    wanted = left * flat * min(4.25, np.linalg.norm(singular) / np.linalg.norm(flat)) @ right
     assert np.linalg.norm(np.fromfile(folder / "flat", np.float32) - wanted.ravel()) < 1e-3 * np.linalg.norm(wanted)
+    passed = 1 / (1 + singular**2 / (4 * np.mean(singular**2)))
+    weak = move @ right.T * passed @ right if shape[0] > shape[1] else left * passed @ left.T @ move
+    np.testing.assert_allclose(np.fromfile(folder / "weak", np.float32), weak.ravel(), atol=1e-3)
 
 
 @pytest.mark.parametrize("preset", GAINS)

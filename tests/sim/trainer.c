@@ -1,6 +1,6 @@
 // Takes the turns that hs_next_turn gives. A step uses one part of the data. An update is noise drawn from the node,
 // the round and the ledger that it was trained on, so a run repeats itself only if all of those do.
-#include "proto/encoder.h"
+#include "tests/plain_body.h"
 #include "tests/sim/world.h"
 
 hs_buffer sim_body(const sim_world *world, uint64_t key, float scale) {
@@ -10,7 +10,7 @@ hs_buffer sim_body(const sim_world *world, uint64_t key, float scale) {
         values[i] = scale * (float)(world->spec.train.lr * (hs_random_unit(&random) - 0.5));
     hs_buffer body = {0};
     hs_error err;
-    if (!hs_encode_values(&world->spec, &world->layout, values, NULL, &body, &err))
+    if (!write_plain_body(&world->spec, &world->layout, values, NULL, &body, &err))
         abort();
     free(values);
     return body;

@@ -3,8 +3,8 @@
 
 #include "base/macros.h"
 #include "base/random.h"
-#include "proto/encoder.h"
 #include "proto/ledger.h"
+#include "tests/plain_body.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>
@@ -40,7 +40,7 @@ static inline float *noise_of(fixture *run, double deviation) {
 // The caller frees the body's data.
 static inline hs_contribution update_of(fixture *run, const float *values, uint64_t tokens) {
     hs_buffer body = {0};
-    assert_true(hs_encode_values(&run->spec, &run->layout, values, NULL, &body, &run->err));
+    assert_true(write_plain_body(&run->spec, &run->layout, values, NULL, &body, &run->err));
     assert_true(body.size <= hs_body_limit(&run->layout));
     hs_contribution update = {hs_buffer_slice(&body), tokens};
     assert_true(hs_body_check(&run->layout, update.body, NULL, &update.norm, &run->err));

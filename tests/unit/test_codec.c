@@ -24,6 +24,23 @@ TEST(every_instruction_set_transforms_to_the_same_bits) {
     }
 }
 
+TEST(every_instruction_set_multiplies_a_matrix_by_its_transpose) {
+    enum { MOST_ROWS = 23, MOST_COLUMNS = 101 };
+    hs_random random = {4};
+    float values[MOST_ROWS * MOST_COLUMNS], product[MOST_ROWS * MOST_ROWS];
+    for (size_t i = 0; i < HS_COUNT(values); i++)
+        values[i] = bell(&random);
+    for (size_t rank = 0; hs_tile_kernels_at(rank); rank++) {
+        for (size_t rows = 1; rows <= MOST_ROWS; rows++) {
+            const size_t columns = rows * 37 % MOST_COLUMNS + 1;
+            hs_tile_kernels_at(rank)->gram(values, rows, columns, product);
+            for (size_t i = 0; i < rows * rows; i++)
+                assert_float_equal(product[i], dot(values + i / rows * columns, values + i % rows * columns, columns),
+                                   1e-4);
+        }
+    }
+}
+
 static void check_top_k(const hs_tile_kernels *kernels, const float *values, uint32_t count, uint32_t keep) {
     uint16_t positions[HS_POSITIONS_ROOM];
     kernels->top_k(values, count, keep, positions);
@@ -201,6 +218,7 @@ TEST(damaged_bodies_are_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_instruction_set_transforms_to_the_same_bits),
+        cmocka_unit_test(every_instruction_set_multiplies_a_matrix_by_its_transpose),
         cmocka_unit_test(top_k_takes_the_largest_and_the_first_of_equals),
         cmocka_unit_test(layers_read_back_as_written),
         cmocka_unit_test(each_bit_brings_the_values_closer),

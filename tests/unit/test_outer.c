@@ -3,7 +3,7 @@
 #include "node/train/stride.h"
 #include "tests/unit/bodies.h"
 
-enum { PARAMS = 2 * 100 * 72 + 4 * 72 * 72 + 3 * 72 * 90 + 3 * 72 };
+enum { VOCAB = 100, HIDDEN = 72, FFN = 90, PARAMS = (2 * VOCAB + 4 * HIDDEN + 3 * FFN + 3) * HIDDEN };
 
 typedef struct {
     float at[PARAMS];
@@ -27,7 +27,7 @@ static void open_node(node *self, const char *preset, bool bf16) {
     fixture *run = &self->run;
     fixture_open(run, preset);
     hs_layout_free(&run->layout);
-    run->spec.shape = (hs_shape){HS_ARCH_LLAMA, 1, 72, 90, 2, 2, 36, 100, 16, false, 1e-5, 1e4};
+    run->spec.shape = (hs_shape){HS_ARCH_LLAMA, 1, HIDDEN, FFN, 2, 2, HIDDEN / 2, VOCAB, 16, false, 1e-5, 1e4};
     self->pool = hs_pool_open(2, &run->err);
     self->model = hs_model_open(&(hs_model_options){&run->spec.shape, 16, 1, &self->compute, self->pool}, &run->err);
     assert_true(self->model && hs_model_has_bf16_weights(self->model) == bf16);
@@ -95,8 +95,12 @@ static weights finish_round(node *self, uint32_t round) {
     return difference(before, shared_of(self));
 }
 
+static void rebase_after(node *self, uint32_t steps) {
+    assert_true(hs_outer_rebase(self->outer, &self->shared, steps, &self->run.err));
+}
+
 static void rebase(node *self) {
-    assert_true(hs_outer_rebase(self->outer, &self->shared, &self->run.err));
+    rebase_after(self, 0);
 }
 
 TEST(the_diloco_preset_is_nesterov_momentum) {
@@ -134,10 +138,9 @@ TEST(error_feedback_sends_the_rest_later) {
 TEST(the_look_ahead_grows_with_the_swarm_and_is_absent_at_both_ends) {
     fixture run;
     fixture_open(&run, "default");
-    assert_true(hs_stride_for(&run.spec, 0, 4, 0).reach == 0);
-    assert_true(hs_stride_for(&run.spec, 5, 4, 0).reach > hs_stride_for(&run.spec, 5, 2, 0).reach);
-    assert_true(hs_stride_for(&run.spec, 5, 4, 0).reach > hs_stride_for(&run.spec, 5, 4, 1).reach);
-    assert_true(hs_stride_for(&run.spec, 8, 4, 0).repeat == 0 && hs_stride_for(&run.spec, 9, 4, 0).reach == 0);
+    assert_true(hs_stride_for(&run.spec, 0, 4).reach == 0);
+    assert_true(hs_stride_for(&run.spec, 5, 4).reach > hs_stride_for(&run.spec, 5, 2).reach);
+    assert_true(hs_stride_for(&run.spec, 8, 4).repeat == 0 && hs_stride_for(&run.spec, 9, 4).reach == 0);
     hs_layout_free(&run.layout);
 }
 
@@ -148,12 +151,87 @@ TEST(progress_made_while_updates_travel_is_kept_and_sent_once) {
     train(&self, 0.01);
     finish_round(&self, 0);
     weights progress = train(&self, 0.01);
-    rebase(&self);
+    rebase_after(&self, 50);
     assert_true(error_of(difference(shared_of(&self), own_of(&self)), progress) < 1e-5);
     for (size_t i = 0; i < PARAMS; i++)
         progress.at[i] *= 0.7F;
     assert_true(error_of(finish_round(&self, 1), progress) < 1e-4);
     close_node(&self);
+}
+
+// The length of the embedding's mean row.
+static double common_row(weights values) {
+    double sums[HIDDEN] = {0}, square = 0;
+    for (size_t i = 0; i < VOCAB * HIDDEN; i++)
+        sums[i % HIDDEN] += values.at[i];
+    for (size_t i = 0; i < HIDDEN; i++)
+        square += sums[i] * sums[i];
+    return sqrt(square) / VOCAB;
+}
+
+// As `train`, but the embedding's rows also move together, which makes one direction dominant.
+static weights train_together(node *self) {
+    const weights before = own_of(self);
+    weights own = before;
+    for (size_t i = 0; i < VOCAB * HIDDEN; i++)
+        own.at[i] += 0.01F;
+    assert_true(hs_model_write(self->model, 0, PARAMS, own.at, &self->run.err));
+    train(self, 0.01);
+    return difference(before, own_of(self));
+}
+
+TEST(the_output_layer_looks_less_far_ahead) {
+    node self;
+    open_node(&self, "default", false);
+    self.run.spec.outer.topk = HS_TILE_SIZE;
+    self.run.spec.outer.bits = HS_MOST_BITS;
+    const weights progress = train(&self, 0.01), ahead = difference(finish_round(&self, 5), progress);
+    const float *input = ahead.at, *output = ahead.at + PARAMS - VOCAB * HIDDEN;
+    assert_float_equal(sqrt(dot(output, output, VOCAB * HIDDEN) / dot(input, input, VOCAB * HIDDEN)), 0.3, 0.02);
+    close_node(&self);
+}
+
+TEST(stale_progress_is_tempered_once_and_not_for_the_plain_mean) {
+    for (int plain = 0; plain < 2; plain++) {
+        node self;
+        open_node(&self, "default", false);
+        self.run.spec.outer.momentum *= !plain;
+        finish_round(&self, 0);
+        const weights stale = train_together(&self);
+        rebase_after(&self, 50);
+        const weights kept = difference(shared_of(&self), own_of(&self));
+        assert_float_equal(common_row(kept) / common_row(stale), plain ? 1 : 0.54, 0.03);
+        rebase_after(&self, 50);
+        assert_true(error_of(difference(shared_of(&self), own_of(&self)), kept) == 0);
+        close_node(&self);
+    }
+}
+
+// Where own weights end when the shared ones move, by 0.01 in the embedding's dominant direction, `steps` late.
+static weights after_late_move(uint32_t steps, bool moves) {
+    node self;
+    open_node(&self, "default", false);
+    finish_round(&self, 0);
+    train_together(&self);
+    static weights move;
+    for (size_t i = 0; i < VOCAB * HIDDEN; i++)
+        move.at[i] = moves ? 0.01F : 0;
+    hs_ledger_add_dense(self.ledger, 0, move.at);
+    rebase_after(&self, steps);
+    const weights own = own_of(&self);
+    close_node(&self);
+    return own;
+}
+
+TEST(the_later_the_move_the_less_it_is_followed_in_dominant_directions) {
+    const struct {
+        uint32_t steps;
+        double followed;
+    } cases[] = {{0, 1}, {10, 0.86}, {50, 0.28}, {100, 0.28}};
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        const weights moved = difference(after_late_move(cases[i].steps, true), after_late_move(cases[i].steps, false));
+        assert_float_equal(common_row(moved) / (0.01 * sqrt(HIDDEN)), cases[i].followed, 0.02);
+    }
 }
 
 TEST(rounding_to_bf16_neither_enters_the_ledger_nor_hides_small_steps) {
@@ -189,7 +267,7 @@ TEST(a_visit_to_the_shared_weights_leaves_no_trace) {
         open_node(&self, "default", bf16);
         train(&self, 0.01);
         const weights own = own_of(&self);
-        assert_false(hs_outer_with_shared(self.outer, &self.shared, expect_shared_then_fail, &self, &self.run.err));
+        assert_false(hs_outer_with_shared(self.outer, &self.shared, 0, expect_shared_then_fail, &self, &self.run.err));
         assert_mentions(self.run.err.message, "no held-out data");
         rebase(&self);
         assert_true(error_of(own_of(&self), own) == 0);
@@ -252,6 +330,9 @@ int main(void) {
         cmocka_unit_test(error_feedback_sends_the_rest_later),
         cmocka_unit_test(the_look_ahead_grows_with_the_swarm_and_is_absent_at_both_ends),
         cmocka_unit_test(progress_made_while_updates_travel_is_kept_and_sent_once),
+        cmocka_unit_test(the_output_layer_looks_less_far_ahead),
+        cmocka_unit_test(stale_progress_is_tempered_once_and_not_for_the_plain_mean),
+        cmocka_unit_test(the_later_the_move_the_less_it_is_followed_in_dominant_directions),
         cmocka_unit_test(rounding_to_bf16_neither_enters_the_ledger_nor_hides_small_steps),
         cmocka_unit_test(a_visit_to_the_shared_weights_leaves_no_trace),
         cmocka_unit_test(a_checkpoint_carries_progress_and_momentum_to_any_plan),
