@@ -20,11 +20,12 @@ HS_FORMULA void gram_block(const float *values, size_t rows, size_t columns, siz
         across[i] = HS_MIN(left + i % GRAM_COLUMNS, rows - 1);
         sums[i] = (vector){0};
     }
-    for (; k + LANES <= columns; k += LANES)
+    for (; k + LANES <= columns; k += LANES) {
 #pragma GCC unroll 16
         for (size_t i = 0; i < SIZE; i++)
             sums[i] +=
                 *(const vector *)&values[down[i] * columns + k] * *(const vector *)&values[across[i] * columns + k];
+    }
 #pragma GCC unroll 16
     for (size_t i = 0; i < SIZE; i++) {
         float sum = lane_sum(sums[i]);
